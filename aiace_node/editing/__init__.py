@@ -1,0 +1,1 @@
+"""Click editing (AIACE): from a contour and clicks to a better contour."""

@@ -1,0 +1,1 @@
+"""Grids, outlines and surfaces in patient space. Arrays only: no DICOM, no I/O."""

@@ -1,0 +1,1 @@
+"""The model store, the networks and the inference engine."""

@@ -1,0 +1,1 @@
+"""Data sets, simulated clicks, training and evaluation."""
