@@ -1,0 +1,143 @@
+"""The node's settings file."""
+
+import ipaddress
+import re
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from aiace_node.toml_file import LocalPath, Table, load_toml
+
+
+def _check_ae_title(title: str) -> str:
+    if not re.fullmatch(r"[ -\[\]-~]{1,16}", title):
+        raise ValueError(f"{title!r} is not an AE title: 1 to 16 ASCII characters, no backslash")
+    return title
+
+
+def _check_host(host: str) -> str:
+    is_name = re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", host, re.ASCII)
+    if is_name and re.search("[A-Za-z]", host):
+        return host
+    try:
+        return str(ipaddress.ip_address(host))
+    except ValueError:
+        raise ValueError(f"{host!r} is neither an IP address nor a host name") from None
+
+
+AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
+Host = Annotated[str, AfterValidator(_check_host)]
+Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
+Duration = Annotated[float, Field(gt=0, strict=True)]
+
+
+class Dicom(Table):
+    ae_title: AeTitle = "AIACE"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    quiet_seconds: Duration = 10
+
+
+class Http(Table):
+    host: Host = "127.0.0.1"
+    port: Port = 8080
+
+
+class Peer(Table):
+    """Another system, reached either over DICOM or through a folder."""
+
+    ae_title: AeTitle | None = None
+    host: Host | None = None
+    folder: LocalPath | None = None
+
+    def is_caller(self, ae_title: str, address: str) -> bool:
+        """Whether an association from this calling AE title and IP address is this peer's."""
+        if self.host is None or ae_title.strip() != self.ae_title:
+            return False
+        try:
+            found = socket.getaddrinfo(self.host, None, type=socket.SOCK_STREAM)
+        except socket.gaierror:
+            return False
+        # A dual-stack listener reports IPv4 callers as ::ffff:a.b.c.d.
+        return address.removeprefix("::ffff:") in {entry[4][0] for entry in found}
+
+    def _require_folder_or(self, *keys: str) -> Self:
+        missing = [key for key in keys if getattr(self, key) is None]
+        choice = f"give either folder, or {', '.join(keys[:-1])} and {keys[-1]}"
+        if self.folder is None and missing:
+            raise ValueError(f"{missing[0]} is missing; {choice}")
+        if self.folder is not None and len(missing) < len(keys):
+            raise ValueError(f"{choice}, not both")
+        return self
+
+
+class Source(Peer):
+    quiet_seconds: Duration | None = None
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        return self._require_folder_or("ae_title", "host")
+
+
+class Destination(Peer):
+    port: Port | None = None
+    forward_ct: bool = False
+    """Send the CT, unchanged, ahead of the structure set."""
+    holes: Literal["keyhole", "nested"] = "keyhole"
+    retry_hours: Duration = 120
+    """How long a delivery is retried; the default outlasts a weekend with two holidays."""
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        return self._require_folder_or("ae_title", "host", "port")
+
+
+class Settings(Table):
+    data_dir: LocalPath = Path("data")
+    rules_dir: LocalPath = Path("routing_rules")
+    models_dir: LocalPath | None = None
+    dicom: Dicom = Dicom()
+    http: Http = Http()
+    sources: dict[str, Source] = Field(default_factory=dict)
+    destinations: dict[str, Destination] = Field(default_factory=dict)
+
+    def quiet_seconds(self, source: str) -> float:
+        """The quiet time for series from the source of this name."""
+        own = self.sources[source].quiet_seconds if source in self.sources else None
+        return own or self.dicom.quiet_seconds
+
+    @model_validator(mode="after")
+    def _ports_differ(self) -> Self:
+        if self.http.port == self.dicom.port and self.http.host == self.dicom.host:
+            raise ValueError(f"http.port: {self.http.port} is already dicom.port")
+        return self
+
+    @model_validator(mode="after")
+    def _sources_differ(self) -> Self:
+        seen: dict[tuple[object, ...], str] = {}
+        for name, source in self.sources.items():
+            first = seen.setdefault((source.ae_title, source.host, source.folder), name)
+            if first != name:
+                raise ValueError(f"sources.{name}: has the same address as sources.{first}")
+        return self
+
+    @model_validator(mode="after")
+    def _watched_folders_stand_apart(self) -> Self:
+        """Files are taken out of a watched folder, so it must hold nothing that is to be kept."""
+        watched = {f"sources.{n}.folder": s.folder for n, s in self.sources.items() if s.folder}
+        others = {f"destinations.{n}.folder": d.folder for n, d in self.destinations.items()}
+        others |= {key: getattr(self, key) for key in ("data_dir", "rules_dir", "models_dir")}
+        for key, folder in watched.items():
+            for other_key, other in (others | watched).items():
+                if other and other_key != key and other.is_relative_to(folder):
+                    raise ValueError(
+                        f"{key}: the node empties this folder, and {other_key} lies within it;"
+                        " give it a folder of its own"
+                    )
+        return self
+
+
+def load_settings(path: Path) -> Settings:
+    return load_toml(path, Settings)
