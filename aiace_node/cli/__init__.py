@@ -1,0 +1,1 @@
+"""The `aiace-node` command: one module per subcommand."""

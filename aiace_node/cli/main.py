@@ -1,0 +1,52 @@
+"""The entry point and the table of commands."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from aiace_node import __version__
+from aiace_node.errors import InputError
+
+# Command: "module:object" under aiace_node.cli, a function or a typer.Typer of subcommands.
+# --help imports them all, so they import whatever is slow inside the command.
+COMMANDS: dict[str, str] = {}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"aiace-node {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Contour radiotherapy CT, correct the contours by clicking, and audit the corrections."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # Typer's own tracebacks can print local variables, and so patients' names.
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, place in COMMANDS.items():
+        module, _, attribute = place.partition(":")
+        command = getattr(importlib.import_module(f"aiace_node.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    try:
+        app(arguments, prog_name="aiace-node")
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)
