@@ -1,0 +1,25 @@
+"""Where networks run, and in which precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    dtype: torch.dtype
+
+    @property
+    def name(self) -> str:
+        kind = torch.cuda.get_device_name(self.where) if self.where.type == "cuda" else "CPU"
+        return f"{kind} ({str(self.dtype).removeprefix('torch.')})"
+
+
+def choose_device() -> Device:
+    """CUDA in half precision if present; else the CPU, in bfloat16 only where that is native."""
+    if torch.cuda.is_available():
+        return Device(torch.device("cuda"), torch.float16)
+    # Without the instructions torch emulates bfloat16, several times slower than float32.
+    native = torch.cpu._is_avx512_bf16_supported()
+    return Device(torch.device("cpu"), torch.bfloat16 if native else torch.float32)

@@ -1,0 +1,66 @@
+"""The one inference engine: a stored network, loaded once onto the best device."""
+
+import math
+from itertools import product
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError
+from torch import Tensor
+
+from aiace_node.errors import InputError
+from aiace_node.models.device import choose_device
+from aiace_node.models.store import WEIGHTS, StoredModel
+from aiace_node.models.unet import build_network
+
+_TILE_VOXELS = {"cpu": 1_600_000, "cuda": 16_000_000}
+_HALO_VOXELS = 16
+
+
+class Engine:
+    def __init__(self, model: StoredModel) -> None:
+        self.device = choose_device()
+        self.network = build_network(model.manifest)
+        try:
+            self.network.load_state_dict(safetensors.torch.load(model.read_weights()))
+        except (RuntimeError, SafetensorError) as error:
+            cause = "they are not those of the network that the manifest describes"
+            raise InputError(f"{model.folder / WEIGHTS}: {cause}") from error
+        self.network.to(self.device.where, self.device.dtype).eval()
+        self.tile_voxels = _TILE_VOXELS[self.device.where.type]
+
+    @torch.inference_mode()
+    def run(self, inputs: Tensor) -> Tensor:
+        """Logits for (batch, channel, ...) inputs of any size, on the device and in its type."""
+        size = inputs.shape[2:]
+        padding = [side for n in reversed(size) for side in (0, -n % self.network.stride)]
+        inputs = inputs.to(self.device.where, self.device.dtype)
+        logits: Tensor = self.network(F.pad(inputs, padding) if any(padding) else inputs)
+        return logits[..., *(slice(n) for n in size)]
+
+    def tiles(self, size: tuple[int, ...]) -> list[tuple[tuple[slice, ...], ...]]:
+        """Cut a volume into tiles of bounded memory.
+
+        Each is (what to run, the part of the answer to keep, where that part goes). Tiles start on
+        the network's stride and overlap by a halo, which hides their seams.
+        """
+        counts = [1] * len(size)
+
+        def lengths() -> list[int]:
+            halos = (min(count - 1, 2) * _HALO_VOXELS for count in counts)
+            return [n // count + halo for n, count, halo in zip(size, counts, halos, strict=True)]
+
+        while math.prod(lengths()) > self.tile_voxels and max(lengths()) > 3 * _HALO_VOXELS:
+            counts[lengths().index(max(lengths()))] += 1
+        spans = [self._spans(n, count) for n, count in zip(size, counts, strict=True)]
+        return [tuple(zip(*tile, strict=True)) for tile in product(*spans)]
+
+    def _spans(self, length: int, count: int) -> list[tuple[slice, slice, slice]]:
+        step = math.ceil(length / count / self.network.stride) * self.network.stride
+        spans = []
+        for start in range(0, length, step):
+            stop, first = min(start + step, length), max(start - _HALO_VOXELS, 0)
+            keep = slice(start - first, stop - first)
+            spans.append((slice(first, stop + _HALO_VOXELS), keep, slice(start, stop)))
+        return spans

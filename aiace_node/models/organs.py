@@ -1,0 +1,86 @@
+"""From a CT to each organ's continuous field at CT resolution: positive inside, zero on the edge."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from aiace_node.geometry.image import Floats, Grid, Image, Mask
+from aiace_node.geometry.measure import occupied_box
+from aiace_node.models.engine import Engine
+from aiace_node.models.manifest import Label, SegmentationManifest
+from aiace_node.models.resample import resample
+from aiace_node.models.unet import ct_channels
+
+_MARGIN_VOXELS = 3
+_TOUCHING = np.ones((3, 3, 3))
+_KEPT_SHARE = 0.25
+"""A piece this large, against the organ's largest, is no speck: a mandible may be in two."""
+_CERTAIN = 6.0
+"""Logits are clipped here, so that a far-off extreme cannot ring through the cubic kernel."""
+
+
+def find_organs(
+    ct: Image, engine: Engine, manifest: SegmentationManifest
+) -> dict[str, Image | None]:
+    """Each field covers only its organ's part of the CT's grid. None: not found."""
+    grid = _network_grid(ct.grid, manifest.spacing_mm)
+    voxels = torch.from_numpy(ct.voxels).to(engine.device.where)
+    logits = _predict(resample(voxels, ct.grid.axes_mm, grid.axes_mm), engine, manifest)
+    return {
+        label.name: _organ_field(logits, index, label, grid, ct.grid)
+        for index, label in enumerate(manifest.labels)
+    }
+
+
+def _network_grid(grid: Grid, spacing_mm: tuple[float, float, float]) -> Grid:
+    z, y, x = map(_cover, grid.axes_mm, reversed(spacing_mm))
+    return Grid((float(x[0]), float(y[0])), spacing_mm[:2], len(y), len(x), z)
+
+
+def _cover(axis_mm: Floats, step_mm: float) -> Floats:
+    steps = round((axis_mm[-1] - axis_mm[0]) / step_mm)
+    return (axis_mm[0] + axis_mm[-1]) / 2 + (np.arange(steps + 1) - steps / 2) * step_mm
+
+
+def _predict(hu: Tensor, engine: Engine, manifest: SegmentationManifest) -> Tensor:
+    logits = hu.new_empty((len(manifest.labels), *hu.shape), dtype=engine.device.dtype)
+    for run, keep, place in engine.tiles(tuple(hu.shape)):
+        logits[:, *place] = engine.run(ct_channels(hu[None, *run], manifest.windows_hu))[
+            0, :, *keep
+        ]
+    return logits
+
+
+def _organ_field(
+    logits: Tensor, index: int, label: Label, grid: Grid, ct_grid: Grid
+) -> Image | None:
+    box = occupied_box((logits[index] > 0).cpu().numpy(), _MARGIN_VOXELS)
+    if box is None:
+        return None
+    near = logits[:, *box].to(torch.float32, copy=True)
+    own = near[index].clone()
+    near[index] = -_CERTAIN
+    # Where two organs claim a voxel, the surer one takes it.
+    field = (own - near.amax(0).clamp(min=0)).clamp(-_CERTAIN, _CERTAIN)
+    stray = _stray_pieces(field.cpu().numpy() > 0, label.pieces)
+    field[torch.from_numpy(stray)] = -_CERTAIN / 2
+
+    coarse = grid.crop(box)
+    low, high = (np.array([axis[end] for axis in reversed(coarse.axes_mm)]) for end in (0, -1))
+    half_voxel = np.array([*grid.spacing_mm, grid.thickness_mm[0]]) / 2
+    fine = ct_grid.crop(ct_grid.box(low - half_voxel, high + half_voxel))
+    if 0 in fine.shape:
+        return None
+    values = resample(field, coarse.axes_mm, fine.axes_mm, cubic=True).cpu().numpy()
+    return Image(values, fine) if (values > 0).any() else None
+
+
+def _stray_pieces(inside: Mask, usual_pieces: int) -> Mask:
+    """Islands are judged in 3D: on one slice, the tip of a real process looks like a speck."""
+    pieces, _ = ndimage.label(inside, _TOUCHING)
+    sizes = np.bincount(pieces[inside], minlength=1)
+    stray = sizes < _KEPT_SHARE * sizes.max()
+    stray[np.argsort(sizes)[-usual_pieces:]] = False
+    stray[0] = False
+    return np.asarray(stray[pieces])

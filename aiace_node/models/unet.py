@@ -1,0 +1,81 @@
+"""The network of both bundled models: a residual U-Net, in 2D or 3D.
+
+It has no normalisation layers, so a voxel's answer depends on its surroundings alone, whatever
+tile or batch it is in.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from aiace_node.models.manifest import Manifest, SegmentationManifest
+
+EDITOR_HINTS = 7
+"""The editor's input channels besides the CT's; see `aiace_node.editing.window`."""
+
+
+def _conv(dims: int, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
+    conv = (nn.Conv2d if dims == 2 else nn.Conv3d)(inputs, outputs, size, stride, size // 2)
+    nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+    return conv
+
+
+class _Residual(nn.Module):
+    def __init__(self, dims: int, width: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv(dims, width, width), _conv(dims, width, width)
+        # Starting as the identity keeps the signal's scale without normalisation.
+        nn.init.zeros_(self.second.get_parameter("weight"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu_(self.second(torch.relu_(self.first(x))).add_(x))
+
+
+class UNet(nn.Module):
+    """The finest level, where a layer costs most, has the fewest layers."""
+
+    def __init__(self, dims: int, inputs: int, outputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.stride = 2 ** (len(widths) - 1)
+        """Input sizes must be multiples of this."""
+        self.layout = torch.channels_last if dims == 2 else torch.channels_last_3d
+        self.stem = nn.Sequential(_conv(dims, inputs, widths[0]), nn.ReLU(inplace=True))
+        self.down, self.up, self.merge = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        for fine, coarse in pairwise(widths):
+            shrink = _conv(dims, fine, coarse, stride=2)
+            self.down.append(nn.Sequential(shrink, nn.ReLU(inplace=True), _Residual(dims, coarse)))
+            grow = nn.ConvTranspose2d if dims == 2 else nn.ConvTranspose3d
+            self.up.append(grow(coarse, fine, 2, 2))
+            self.merge.append(nn.Sequential(_conv(dims, fine, fine), nn.ReLU(inplace=True)))
+        self.head = _conv(dims, widths[0], outputs, size=1)
+        nn.init.normal_(self.head.get_parameter("weight"), std=0.02)
+        self.to(memory_format=self.layout)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x.contiguous(memory_format=self.layout))
+        skips = []
+        for down in self.down:
+            skips.append(x)
+            x = down(x)
+        for up, merge in zip(reversed(self.up), reversed(self.merge), strict=True):
+            x = merge(up(x).add_(skips.pop()))
+        logits: Tensor = self.head(x)
+        return logits
+
+
+def build_network(manifest: Manifest) -> UNet:
+    windows = len(manifest.windows_hu)
+    if isinstance(manifest, SegmentationManifest):
+        network = UNet(3, windows, len(manifest.labels), manifest.widths)
+        # Nearly every voxel is background; starting there spares the first steps a huge loss.
+        nn.init.constant_(network.head.get_parameter("bias"), -4.0)
+        return network
+    return UNet(2, windows + EDITOR_HINTS, 1, manifest.widths)
+
+
+def ct_channels(hu: Tensor, windows_hu: Sequence[tuple[float, float]]) -> Tensor:
+    """(batch, ...) Hounsfield units to (batch, window, ...) between 0 and 1. Air is 0."""
+    scaled = [((hu - low) / (high - low)).clamp_(0, 1) for low, high in windows_hu]
+    return torch.stack(scaled, dim=-1).movedim(-1, 1)

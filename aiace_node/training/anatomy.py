@@ -1,0 +1,64 @@
+"""What the training contours say of any real patient: organ sizes, and what lies where."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+from scipy import ndimage
+
+from aiace_node.geometry.image import Floats, Image
+from aiace_node.geometry.measure import centre_mm, occupied_box, volume_cc
+from aiace_node.models.manifest import Label, Relation
+
+_FEWEST_CASES = 10
+_CLEAR_GAP_MM = 15.0
+
+
+@dataclass(frozen=True)
+class Organ:
+    volume_cc: float
+    centre_mm: Floats
+    pieces: int
+
+
+def measure_organs(masks: Mapping[str, Image]) -> dict[str, Organ]:
+    organs = {}
+    for name, whole in masks.items():
+        if box := occupied_box(whole.voxels, margin=1):
+            mask = whole.crop(box)
+            sizes = np.bincount(ndimage.label(mask.voxels, np.ones((3, 3, 3)))[0].ravel())[1:]
+            pieces = int((sizes > 0.2 * sizes.max()).sum())
+            organs[name] = Organ(volume_cc(mask), centre_mm(mask), pieces)
+    return organs
+
+
+def learn_labels(
+    patients: Sequence[Mapping[str, Organ]], names: Sequence[str]
+) -> tuple[Label, ...]:
+    labels = []
+    for name in names:
+        organs = [patient[name] for patient in patients if name in patient]
+        low, high = np.percentile([organ.volume_cc for organ in organs], [5, 95]).round(3)
+        pieces = round(float(np.median([organ.pieces for organ in organs])))
+        labels.append(Label(name=name, volume_cc=(low, high), pieces=pieces))
+    return tuple(labels)
+
+
+def learn_relations(
+    patients: Sequence[Mapping[str, Organ]], names: Sequence[str]
+) -> tuple[Relation, ...]:
+    """The orders that hold with room to spare in all patients, but for a mislabelled few."""
+    relations = []
+    for first, second in permutations(names, 2):
+        gaps_mm = [
+            p[second].centre_mm - p[first].centre_mm for p in patients if first in p and second in p
+        ]
+        if len(gaps_mm) >= _FEWEST_CASES:
+            clear = np.percentile(gaps_mm, 2, axis=0) > _CLEAR_GAP_MM
+            relations += [
+                Relation(first=first, second=second, axis=axis)
+                for axis, holds in zip(("x", "y", "z"), clear, strict=True)
+                if holds
+            ]
+    return tuple(relations)
