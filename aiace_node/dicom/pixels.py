@@ -1,0 +1,123 @@
+"""Pixels in Hounsfield units, turned to the grid's orientation."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.pixels import get_decoder
+from pydicom.uid import UID, ExplicitVRBigEndian
+
+from aiace_node.dicom.elements import DicomError
+from aiace_node.dicom.header import UNCOMPRESSED, ImageHeader, Plane, Rescale
+from aiace_node.dicom.series import CtSeries, turn_of
+from aiace_node.geometry.image import Image
+
+AIR_HU = -1000
+LOWEST_HU = -1024
+"""Anything lower is padding that the scanner did not declare."""
+
+Hounsfield = NDArray[np.int16]
+
+
+def load_image(series: CtSeries) -> Image:
+    voxels = np.empty(series.grid.shape, dtype=np.int16)
+    threads = min(os.cpu_count() or 1, 8)
+
+    def fill(indices: NDArray[np.intp]) -> None:
+        for index in indices:
+            path, header = series.slices[index]
+            _read_into(voxels[index], header, path)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, np.array_split(np.arange(len(voxels)), threads)))
+    return Image(voxels, series.grid)
+
+
+def load_slice(series: CtSeries, index: int) -> Hounsfield:
+    """`load_image(series).voxels[index]`, reading that one file."""
+    path, header = series.slices[index]
+    pixels = np.empty(series.grid.shape[1:], dtype=np.int16)
+    _read_into(pixels, header, path)
+    return pixels
+
+
+def same_content(
+    first: ImageHeader, first_source: Path | bytes, second: ImageHeader, second_source: Path | bytes
+) -> bool:
+    """Whether two objects with one UID are the same, in whatever transfer syntax each came.
+
+    Pixels are decoded only where the digests cannot settle it.
+    """
+    if first.digest and first.digest == second.digest:
+        return True
+    if first.meaning != second.meaning or first.plane is None:
+        return False
+    shape = first.plane.rows, first.plane.columns
+    pixels = np.empty((2, *(shape[::-1] if turn_of(first.plane).transpose else shape)), np.int16)
+    _read_into(pixels[0], first, first_source)
+    _read_into(pixels[1], second, second_source)
+    return np.array_equal(pixels[0], pixels[1])
+
+
+def _read_into(out: Hounsfield, header: ImageHeader, source: Path | bytes) -> None:
+    assert header.plane is not None and header.rescale is not None
+    try:
+        words = _words(_pixel_data(header, source), header, header.plane, header.rescale)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise DicomError(
+            f"the pixels of image {header.sop_instance_uid} cannot be read ({error}); send it again"
+        ) from error
+    turn = turn_of(header.plane)
+    words = words.T if turn.transpose else words
+    words = words[:: -1 if turn.flip_rows else 1, :: -1 if turn.flip_columns else 1]
+    # Every word is in the table, and any mode but "raise" writes to `out` without a buffer.
+    _hounsfield_table(header.rescale).take(words, out=out, mode="wrap")
+
+
+def _pixel_data(header: ImageHeader, source: Path | bytes) -> bytes:
+    if isinstance(source, bytes):
+        return source[header.pixel_offset : header.pixel_offset + header.pixel_length]
+    with source.open("rb", buffering=0) as file:
+        data = os.pread(file.fileno(), header.pixel_length, header.pixel_offset)
+    if len(data) < header.pixel_length:
+        raise OSError("the file has become shorter")
+    return data
+
+
+def _words(data: bytes, header: ImageHeader, plane: Plane, rescale: Rescale) -> NDArray[np.uint16]:
+    syntax = header.transfer_syntax_uid
+    if syntax in UNCOMPRESSED:
+        dtype = ">u2" if syntax == ExplicitVRBigEndian else "<u2"
+        return np.frombuffer(data, dtype, plane.rows * plane.columns).reshape(plane.rows, -1)
+    pixels, _ = get_decoder(UID(syntax)).as_array(
+        data,
+        index=0,
+        rows=plane.rows,
+        columns=plane.columns,
+        number_of_frames=1,
+        samples_per_pixel=1,
+        photometric_interpretation="MONOCHROME2",
+        bits_allocated=16,
+        bits_stored=rescale.bits_stored,
+        pixel_representation=int(rescale.signed),
+        pixel_keyword="PixelData",
+    )
+    return pixels.astype(np.uint16)
+
+
+@lru_cache(maxsize=8)
+def _hounsfield_table(rescale: Rescale) -> Hounsfield:
+    """The value of every 16-bit word, so that one pass masks, rescales, pads and saturates."""
+    spare_bits = 16 - rescale.bits_stored
+    words = np.arange(2**16, dtype=np.uint16) << spare_bits
+    stored = (words.view(np.int16) if rescale.signed else words) >> spare_bits
+    hu = np.rint(stored * rescale.slope + rescale.intercept).clip(LOWEST_HU, 2**15 - 1)
+    if rescale.padding:
+        # Whole words are compared: -2000 cut to 12 unsigned bits would turn dense bone into air.
+        whole = np.arange(2**16, dtype=np.uint16).view(np.int16 if rescale.signed else np.uint16)
+        low, high = np.sort(whole[list(rescale.padding)])
+        hu[((low <= whole) & (whole <= high)) | ((low <= stored) & (stored <= high))] = AIR_HU
+    return np.asarray(hu, dtype=np.int16)
