@@ -1,0 +1,1 @@
+"""How objects come in, and when a series is complete."""

@@ -1,0 +1,1 @@
+"""The supervisor behind `aiace-node serve`, and its processes."""

@@ -1,0 +1,1 @@
+"""What the node keeps: tables, the file spool, and the queue of durable tasks."""
