@@ -6,9 +6,10 @@ import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from aiace_node.toml_file import LocalPath, Table, load_toml
+from aiace_node.routing.sides import side_of
+from aiace_node.toml_file import ONE_OR_MORE, LocalPath, Table, load_toml
 
 
 def _check_ae_title(title: str) -> str:
@@ -94,12 +95,36 @@ class Destination(Peer):
         return self._require_folder_or("ae_title", "host", "port")
 
 
+class Qa(Table):
+    unchanged_mm: Annotated[float, Field(gt=0, le=10, strict=True)] = 0.6
+    """An outline that moved no farther than this was resampled, not edited."""
+    meaningful_mm: Annotated[float, Field(gt=0, strict=True)] = 2.0
+    tolerance_mm: Annotated[float, Field(gt=0, strict=True)] = 2.0
+    """For surface Dice."""
+    min_cases: Annotated[int, Field(ge=3, strict=True)] = 10
+    aliases: dict[str, Annotated[tuple[str, ...], ONE_OR_MORE]] = Field(default_factory=dict)
+    """For each organ, the other names that it goes by."""
+
+    @field_validator("aliases")
+    @classmethod
+    def _are_unambiguous(cls, aliases: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        organ_of: dict[str, str] = {}
+        for organ, names in aliases.items():
+            if {"left", "right"} <= {side_of(name) for name in (organ, *names)}:
+                raise ValueError(f"{organ} has names for both the left and the right side")
+            for name in (organ, *names):
+                if (first := organ_of.setdefault(name.casefold(), organ)) != organ:
+                    raise ValueError(f"{name} is listed under both {first} and {organ}")
+        return aliases
+
+
 class Settings(Table):
     data_dir: LocalPath = Path("data")
     rules_dir: LocalPath = Path("routing_rules")
     models_dir: LocalPath | None = None
     dicom: Dicom = Dicom()
     http: Http = Http()
+    qa: Qa = Qa()
     sources: dict[str, Source] = Field(default_factory=dict)
     destinations: dict[str, Destination] = Field(default_factory=dict)
 
@@ -107,6 +132,13 @@ class Settings(Table):
         """The quiet time for series from the source of this name."""
         own = self.sources[source].quiet_seconds if source in self.sources else None
         return own or self.dicom.quiet_seconds
+
+    @model_validator(mode="after")
+    def _models_dir_exists(self) -> Self:
+        """Otherwise a bundled model would silently stand in for a department's of the same name."""
+        if self.models_dir and not self.models_dir.is_dir():
+            raise ValueError(f"models_dir: there is no folder {self.models_dir}")
+        return self
 
     @model_validator(mode="after")
     def _ports_differ(self) -> Self:

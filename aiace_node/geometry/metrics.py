@@ -1,12 +1,14 @@
 """The one set of metrics. docs/qa.md defines each."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from aiace_node.geometry.image import Mask
+from aiace_node.geometry.image import Floats, Mask
 
 
 def dice(a: Mask, b: Mask) -> float:
@@ -30,3 +32,35 @@ def mask_hd95_mm(a: Mask, b: Mask, spacing_mm: Sequence[float]) -> float:
     )
     there, back = KDTree(second).query(first)[0], KDTree(first).query(second)[0]
     return float(max(np.percentile(there, 95), np.percentile(back, 95)))
+
+
+class Distances(NamedTuple):
+    """From each vertex of one surface to the other, with the area that the vertex stands for."""
+
+    mm: Floats
+    area_mm2: Floats
+
+    def percentile(self, percent: ArrayLike) -> Floats:
+        """The distance that `percent` of the area lies within."""
+        return np.asarray(
+            np.percentile(
+                self.mm, np.asarray(percent), weights=self.area_mm2, method="inverted_cdf"
+            )
+        )
+
+
+def hd95_mm(there: Distances, back: Distances) -> float:
+    """The larger of the two directed 95th percentiles."""
+    return float(max(there.percentile(95), back.percentile(95)))
+
+
+def mean_surface_distance_mm(there: Distances, back: Distances) -> float:
+    """The mean distance over both surfaces together."""
+    mm, area_mm2 = np.hstack([there, back])
+    return float(np.average(mm, weights=area_mm2))
+
+
+def surface_dice(there: Distances, back: Distances, tolerance_mm: float) -> float:
+    """The share of both surfaces that lies within `tolerance_mm` of the other."""
+    mm, area_mm2 = np.hstack([there, back])
+    return float(np.average(mm <= tolerance_mm + 1e-3, weights=area_mm2))

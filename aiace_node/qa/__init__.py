@@ -1,0 +1,1 @@
+"""Where, how much and by whom automatic contours are corrected."""

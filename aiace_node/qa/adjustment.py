@@ -1,0 +1,142 @@
+"""How one structure was adjusted: the signed distance over its surface, and the usual metrics."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiace_node.errors import InputError
+from aiace_node.geometry import metrics
+from aiace_node.geometry.image import Grid, Image
+from aiace_node.geometry.measure import volume_cc
+from aiace_node.geometry.metrics import Distances
+from aiace_node.geometry.outline import Outline, outline_of
+from aiace_node.geometry.raster import rasterise
+from aiace_node.geometry.structure import Contours
+from aiace_node.geometry.surface import Surface, distance_mm, is_outside, surface_of
+from aiace_node.qa.records import Measures
+
+_SPECK_MM = 0.5
+"""Planning systems drop and make polygons this small by themselves."""
+
+_SUBDIVIDE_BELOW_VOXELS = 500_000
+
+
+class NotMeasurable(InputError):
+    """A structure has outlines, but no surface on this CT."""
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    unchanged: bool
+    measures: Measures
+    surface: Surface | None
+    """Of the adjusted structure; None when not a vertex differs, so there is nothing to measure."""
+    signed: Distances
+    """At each vertex of `surface`; positive where the edit enlarged the structure."""
+
+
+def measure(
+    automatic: Contours, adjusted: Contours, grid: Grid, unchanged_mm: float, tolerance_mm: float
+) -> Adjustment:
+    """Compares two non-empty structures whose planes are keyed by `grid`'s own z."""
+    automatic, adjusted = without_specks(automatic), without_specks(adjusted)
+    if not automatic or not adjusted:
+        raise NotMeasurable("its outlines are all specks")
+    grid = crop_to(grid, automatic, adjusted)
+    dice, automatic_cc, adjusted_cc = overlap(automatic, adjusted, grid)
+    if _identical(automatic, adjusted):
+        same = Measures(1, 0, 0, 1, 0, automatic_cc, adjusted_cc)
+        return Adjustment(True, same, None, Distances(np.zeros(1), np.ones(1)))
+
+    masks = rasterise(automatic, grid), rasterise(adjusted, grid)
+    if not (masks[0].any() and masks[1].any()):
+        raise NotMeasurable("it covers no voxel of the CT")
+    step_mm = min(*grid.spacing_mm, 1.0)
+    old_outline, new_outline = outline_of(automatic, step_mm), outline_of(adjusted, step_mm)
+    added_mm = _length_beyond_mm(new_outline, old_outline, unchanged_mm, step_mm)
+    unchanged = added_mm == 0 == _length_beyond_mm(old_outline, new_outline, unchanged_mm, step_mm)
+
+    old, new = surface_of(masks[0], old_outline, grid), surface_of(masks[1], new_outline, grid)
+    there = Distances(distance_mm(new.vertices_mm, old), new.area_mm2)
+    back = Distances(distance_mm(old.vertices_mm, new), old.area_mm2)
+    farthest, on = max((there, new), (back, old), key=lambda way: way[0].mm.max())
+    drawn_z_mm = np.array([*automatic, *adjusted])
+    largest_z_mm = on.vertices_mm[farthest.mm.argmax(), 2]
+    signed = Distances(np.where(is_outside(new, old), there.mm, -there.mm), new.area_mm2)
+    p10_mm, median_mm, p90_mm = signed.percentile([10, 50, 90]).tolist()
+    measures = Measures(
+        dice=dice,
+        hd95_mm=metrics.hd95_mm(there, back),
+        mean_surface_distance_mm=metrics.mean_surface_distance_mm(there, back),
+        surface_dice=metrics.surface_dice(there, back, tolerance_mm),
+        added_path_length_mm=added_mm,
+        automatic_cc=automatic_cc,
+        adjusted_cc=adjusted_cc,
+        largest_mm=float(farthest.mm.max()),
+        largest_at_z_mm=float(drawn_z_mm[np.abs(drawn_z_mm - largest_z_mm).argmin()]),
+        cranial_extension_mm=max(adjusted) - max(automatic),
+        caudal_extension_mm=min(automatic) - min(adjusted),
+        p10_mm=p10_mm,
+        median_mm=median_mm,
+        p90_mm=p90_mm,
+    )
+    return Adjustment(unchanged, measures, new, signed)
+
+
+def crop_to(grid: Grid, *structures: Contours) -> Grid:
+    """The part of `grid` round the structures, with a voxel to spare."""
+    xy = np.concatenate([p for contours in structures for ps in contours.values() for p in ps])
+    z = [z_mm for contours in structures for z_mm in contours]
+    spare = np.array([*grid.spacing_mm, grid.thickness_mm.max() * 2])
+    low, high = np.append(xy.min(axis=0), min(z)), np.append(xy.max(axis=0), max(z))
+    cropped = grid.crop(grid.box(low - spare, high + spare))
+    if 0 in cropped.shape:
+        raise NotMeasurable("it lies outside the CT")
+    return cropped
+
+
+def overlap(a: Contours, b: Contours, grid: Grid) -> tuple[float, float, float]:
+    """Dice and both volumes in cc, on a grid cropped to the two."""
+    if np.prod(grid.shape) < _SUBDIVIDE_BELOW_VOXELS:
+        # In a small organ, the voxels that a harmless resampling flips are a sizeable share.
+        grid = grid_with_step(grid, 1 / 3)
+    masks = rasterise(a, grid), rasterise(b, grid)
+    a_cc, b_cc = (volume_cc(Image(mask, grid)) for mask in masks)
+    return metrics.dice(*masks), a_cc, b_cc
+
+
+def grid_with_step(grid: Grid, pixels: float) -> Grid:
+    """The same slices, covered by pixels that are `pixels` of the present ones wide."""
+    x_mm, y_mm = grid.to_mm([(pixels - 1) / 2] * 2)
+    return Grid(
+        origin_mm=(float(x_mm), float(y_mm)),
+        spacing_mm=(grid.spacing_mm[0] * pixels, grid.spacing_mm[1] * pixels),
+        rows=int(np.ceil(grid.rows / pixels - 1e-6)),
+        columns=int(np.ceil(grid.columns / pixels - 1e-6)),
+        z_mm=grid.z_mm,
+    )
+
+
+def without_specks(contours: Contours) -> Contours:
+    planes = {
+        z_mm: [p for p in plane if len(p) > 2 and (p.max(axis=0) - p.min(axis=0)).max() > _SPECK_MM]
+        for z_mm, plane in contours.items()
+    }
+    return {z_mm: plane for z_mm, plane in planes.items() if plane}
+
+
+def _identical(a: Contours, b: Contours) -> bool:
+    return a.keys() == b.keys() and all(
+        len(a[z]) == len(b[z]) and all(map(np.array_equal, a[z], b[z])) for z in a
+    )
+
+
+def _length_beyond_mm(outline: Outline, other: Outline, limit_mm: float, step_mm: float) -> float:
+    """How much of `outline` is farther than `limit_mm` from `other` on the same slice."""
+    moved_mm = other.distance_mm(outline.xy_mm, outline.z_mm, limit_mm + step_mm)
+    # The nearest point may belong to another piece than the nearest one, as at a repeated vertex.
+    doubt = np.isfinite(moved_mm) & (moved_mm > limit_mm)
+    moved_mm[doubt] = other.distance_mm(
+        outline.xy_mm[doubt], outline.z_mm[doubt], limit_mm + step_mm, candidates=6
+    )
+    return float(outline.length_mm[moved_mm > limit_mm].sum())
