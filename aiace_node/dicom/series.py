@@ -161,9 +161,7 @@ def _plane_problem(planes: Sequence[Plane]) -> Problem | None:
         return Problem("mixed_orientations", "The images are not all in one orientation.")
     axes = orientations[0].reshape(2, 3)
     if not np.allclose(axes @ axes.T, np.eye(2), atol=0.02):
-        return Problem(
-            "bad_image", "ImageOrientationPatient is not two perpendicular axes."
-        )
+        return Problem("bad_image", "ImageOrientationPatient is not two perpendicular axes.")
     if (tilt := np.arcsin(min(np.hypot(*axes[:, 2]), 1))) > AXIAL_RADIANS:
         return Problem(
             "tilted",

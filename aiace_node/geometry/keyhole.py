@@ -1,0 +1,89 @@
+"""Holes as keyholes: joined to the outline round them by a channel of no width, and back.
+
+Some readers take the union of a plane's polygons, others apply the even-odd rule. Both read a
+keyhole the same way.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiace_node.geometry.structure import Polygon
+
+
+def join_holes(polygons: Sequence[Polygon]) -> list[Polygon]:
+    """The same region, with every hole joined to its outline. No vertex moves."""
+    if len(polygons) < 2:
+        return list(polygons)
+    encloses = _encloses(polygons)
+    depth = encloses.sum(axis=0)
+    parent = np.where(encloses, depth[:, None], -1).argmax(axis=0)
+    is_hole = (depth % 2 == 1) & (depth[parent] % 2 == 0)
+    joined = {index: polygons[index] for index in np.flatnonzero(~is_hole)}
+    # Channels run towards -x, and so cannot cross the holes that have yet to be joined.
+    for index in sorted(np.flatnonzero(is_hole), key=lambda index: polygons[index][:, 0].min()):
+        joined[parent[index]] = _join(joined[parent[index]], polygons[index])
+    return list(joined.values())
+
+
+def split_keyholes(polygons: Sequence[Polygon]) -> list[Polygon]:
+    """The same region, without the edges that a polygon runs along once in each direction."""
+    return [loop for polygon in polygons for loop in _split(polygon)]
+
+
+def _encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
+    """At [i, j], whether polygon j lies inside polygon i."""
+    points = np.concatenate(polygons)
+    starts = np.cumsum([0, *map(len, polygons[:-1])])
+    low, high = np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)
+    within = ((low[:, None] <= low) & (high <= high[:, None])).all(axis=2)
+    encloses: NDArray[np.bool_] = within & ~within.T
+    for outer, inner in zip(*np.nonzero(encloses), strict=True):
+        # Three vertices vote, since a hole may touch its outline.
+        probes = polygons[inner][np.arange(3) * len(polygons[inner]) // 3]
+        encloses[outer, inner] = _contains(polygons[outer], probes).sum() >= 2
+    return encloses
+
+
+def _contains(polygon: Polygon, points: Polygon) -> NDArray[np.bool_]:
+    a, b = polygon - points[:, None], np.roll(polygon, -1, axis=0) - points[:, None]
+    a_above, b_above = a[..., 1] > 0, b[..., 1] > 0
+    to_the_right = (a[..., 0] * b[..., 1] > a[..., 1] * b[..., 0]) == b_above
+    return np.asarray(((a_above != b_above) & to_the_right).sum(axis=1) % 2 == 1)
+
+
+def _is_clockwise(polygon: Polygon) -> bool:
+    x, y = (polygon - polygon[0]).T
+    return bool(x[:-1] @ y[1:] < x[1:] @ y[:-1])
+
+
+def _join(outline: Polygon, hole: Polygon) -> Polygon:
+    # Opposite windings make it a hole under the non-zero rule as well.
+    if _is_clockwise(hole) == _is_clockwise(outline):
+        hole = hole[::-1]
+    start = np.lexsort(hole.T[::-1])[0]
+    offset = outline - hole[start]
+    mouth = np.where(offset[:, 0] <= 0, (offset**2).sum(axis=1), np.inf).argmin()
+    return np.concatenate([outline[: mouth + 1], hole[start:], hole[: start + 1], outline[mouth:]])
+
+
+def _split(polygon: Polygon) -> list[Polygon]:
+    points = polygon[:, 0] + 1j * polygon[:, 1]
+    path: list[complex] = []
+    place: dict[complex, int] = {}
+    loops: list[list[complex]] = []
+    # Coming back to a vertex closes a loop. A channel's loop has two vertices, and goes.
+    for point in points.tolist():
+        if (index := place.get(point)) is None:
+            place[point] = len(path)
+            path.append(point)
+            continue
+        loops.append(path[index:])
+        for passed in path[index + 1 :]:
+            del place[passed]
+        del path[index + 1 :]
+    if all(len(loop) != 2 for loop in (path, *loops)):
+        return [polygon]
+    kept = (loop for loop in (path, *loops) if len(loop) >= 3)
+    return [np.array(loop).view(np.float64).reshape(-1, 2) for loop in kept]
