@@ -16,9 +16,9 @@ def join_holes(polygons: Sequence[Polygon]) -> list[Polygon]:
     """The same region, with every hole joined to its outline. No vertex moves."""
     if len(polygons) < 2:
         return list(polygons)
-    encloses = _encloses(polygons)
-    depth = encloses.sum(axis=0)
-    parent = np.where(encloses, depth[:, None], -1).argmax(axis=0)
+    around = encloses(polygons)
+    depth = around.sum(axis=0)
+    parent = np.where(around, depth[:, None], -1).argmax(axis=0)
     is_hole = (depth % 2 == 1) & (depth[parent] % 2 == 0)
     joined = {index: polygons[index] for index in np.flatnonzero(~is_hole)}
     # Channels run towards -x, and so cannot cross the holes that have yet to be joined.
@@ -32,18 +32,18 @@ def split_keyholes(polygons: Sequence[Polygon]) -> list[Polygon]:
     return [loop for polygon in polygons for loop in _split(polygon)]
 
 
-def _encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
+def encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
     """At [i, j], whether polygon j lies inside polygon i."""
     points = np.concatenate(polygons)
     starts = np.cumsum([0, *map(len, polygons[:-1])])
     low, high = np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)
     within = ((low[:, None] <= low) & (high <= high[:, None])).all(axis=2)
-    encloses: NDArray[np.bool_] = within & ~within.T
-    for outer, inner in zip(*np.nonzero(encloses), strict=True):
+    around: NDArray[np.bool_] = within & ~within.T
+    for outer, inner in zip(*np.nonzero(around), strict=True):
         # Three vertices vote, since a hole may touch its outline.
         probes = polygons[inner][np.arange(3) * len(polygons[inner]) // 3]
-        encloses[outer, inner] = _contains(polygons[outer], probes).sum() >= 2
-    return encloses
+        around[outer, inner] = _contains(polygons[outer], probes).sum() >= 2
+    return around
 
 
 def _contains(polygon: Polygon, points: Polygon) -> NDArray[np.bool_]:

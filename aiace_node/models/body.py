@@ -1,0 +1,205 @@
+"""External: the patient's outline, without couch, mask or headrest, by classical means.
+
+Tissue is what is dense and thick. Shells (couch skins, thermoplastic, blankets, wires) are thin,
+foam is light, and a solid board is straight and the same on every slice.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from aiace_node.geometry.image import Grid, Image, Mask
+from aiace_node.geometry.keyhole import encloses
+from aiace_node.geometry.structure import Contours, Polygon
+from aiace_node.geometry.trace import trace_slice
+
+Hounsfield = NDArray[np.int16]
+
+PIXEL_MM = 2.0
+"""The CT is averaged down to about this. Partial volume keeps the skin's place within a pixel."""
+SKIN_HU = -500
+"""Half way from air to tissue."""
+DENSE_HU = -300
+SOFT_TISSUE_HU = -170, 100
+LUNG_HU = -940
+SHELL_MM = 5.0
+LIMB_MM = 20.0
+OPENING_MM = 14.0
+"""Nostrils, lips or a stoma up to this wide are bridged, so that the airway behind is inside."""
+OVERHANG_MM = 16.0
+BOARD_MM = 60.0
+
+_AIR_HU = -1000
+_IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+
+
+def body_outline(ct: Image) -> Contours:
+    """Outlines without holes, so lungs, airways and bowel gas are inside. Arms are included."""
+    small = _average_down(ct)
+    hu, pixel_mm = small.voxels, max(small.grid.spacing_mm)
+    _erase_boards(hu, pixel_mm)
+    shell = max(round((SHELL_MM / pixel_mm - 1) / 2 + 0.25), 1)
+    core = _erode(hu > DENSE_HU, shell)
+    # Questions of connection are settled on pixels twice the size, at a quarter of the cost.
+    patient = _patient(_halve(core), hu[:, ::2, ::2], 2 * pixel_mm)
+    cavities = _cavities(patient, hu[:, ::2, ::2], 2 * pixel_mm)
+
+    contours = {}
+    for index in np.flatnonzero(patient.any(axis=(1, 2))):
+        box = _box_round(patient[index], 2 * shell + 2)
+        plane = hu[index][box]
+        body = _dilate(core[index][box] & _double(patient[index], box, plane.shape), shell)
+        # The skin's partly filled pixels lie just beyond the dense ones.
+        field = np.where(_dilate(body, 1), plane - SKIN_HU, np.minimum(plane - SKIN_HU, -100))
+        field[_double(cavities[index], box, plane.shape)] = -SKIN_HU
+        outlines = trace_slice(field, small.grid.crop((slice(None), *box)))
+        contours[float(small.grid.z_mm[index])] = _outermost(outlines)
+    return contours
+
+
+def _average_down(ct: Image) -> Image:
+    grid = ct.grid
+    across, down = (int(np.clip(round(PIXEL_MM / mm), 1, 5)) for mm in grid.spacing_mm)
+    across, down = min(across, grid.columns), min(down, grid.rows)
+    rows, columns = grid.rows // down, grid.columns // across
+    hu = np.empty((len(grid.z_mm), rows, columns), dtype=np.int16)
+    for plane, out in zip(ct.voxels, hu, strict=True):
+        # Clipping keeps bone and metal from pushing the skin outwards, and the sums within 16 bits.
+        clipped = plane[: rows * down].clip(_AIR_HU, 300).astype(np.int16, copy=False)
+        strips = clipped.reshape(rows, down, -1).sum(axis=1, dtype=np.int16)
+        total = sum(strips[:, start : columns * across : across] for start in range(across))
+        np.floor_divide(total, across * down, out=out)
+    x_mm, y_mm = grid.to_mm(((across - 1) / 2, (down - 1) / 2)).tolist()
+    spacing_mm = grid.spacing_mm[0] * across, grid.spacing_mm[1] * down
+    return Image(hu, Grid((x_mm, y_mm), spacing_mm, rows, columns, grid.z_mm))
+
+
+def _erase_boards(hu: Hounsfield, pixel_mm: float) -> None:
+    """Turn flat couch tops and base plates to air, on whichever side the patient lies."""
+    samples = hu[np.linspace(0, len(hu) - 1, 9).astype(int)]
+    low, high = samples.min(axis=0), samples.max(axis=0)
+    for turned, turned_low, turned_high in ((hu, low, high), (hu.mT, low.T, high.T)):
+        for flip in (1, -1):
+            for rows, columns in _boards(turned_low[::flip], turned_high[::flip], pixel_mm):
+                turned[:, ::flip][:, rows, columns] = _AIR_HU
+
+
+def _boards(low: Hounsfield, high: Hounsfield, pixel_mm: float) -> list[tuple[slice, slice]]:
+    """Boards that something lies on, from the lowest and highest value of each pixel along z.
+
+    A board's top row is one unbroken run of the same material on all slices. It has air above it
+    at both ends and something on it in between, which is true of no part of a body.
+    """
+    overhang, deepest = round(OVERHANG_MM / pixel_mm), round(BOARD_MM / pixel_mm)
+    steady = (low > SKIN_HU) & (high - low < 150)
+    bare = np.median([low, high], axis=0) < SKIN_HU
+    boards = []
+    for top in np.flatnonzero((steady[2:] & bare[:-2]).sum(axis=1) >= 2 * overhang) + 2:
+        solid = np.flatnonzero(low[top] > SKIN_HU)
+        run = max(np.split(solid, np.flatnonzero(np.diff(solid) > 1) + 1), key=len)
+        ends = np.concatenate([run[:overhang], run[-overhang:]])
+        if len(run) < 5 * overhang or not bare[top - 2, ends].all() or bare[top - 2, run].all():
+            continue
+        material = np.median(low[top, ends])
+        depth = np.argmin(
+            np.append((low[top : top + deepest + 1, ends] > SKIN_HU).mean(axis=1) > 0.7, False)
+        )
+        # A thin shell's value rises where the patient shares its pixels.
+        tolerance = 60 if depth > 2 else 500
+        alike = (
+            np.abs(low[top + depth // 2, run] - np.median(low[top + depth // 2, ends])) < tolerance
+        )
+        if material > SKIN_HU and 0 < depth <= deepest and alike.mean() > 0.9:
+            boards.append((slice(top, top + depth + 1), slice(run[0], run[-1] + 1)))
+    return boards
+
+
+def _patient(core: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
+    """The thickest part, and any other that is as thick, as round and as soft as a limb."""
+    labels, count = ndimage.label(core)
+    if count == 0:
+        return core
+    thick = _erode(core, max(round((LIMB_MM - SHELL_MM) / pixel_mm / 2), 1))
+    owner, values = labels[thick], hu[thick]
+    size = np.bincount(owner, minlength=count + 1)
+    is_soft = (SOFT_TISSUE_HU[0] < values) & (values < SOFT_TISSUE_HU[1])
+    keep = np.bincount(owner[is_soft], minlength=count + 1) > 0.3 * size
+    for label in np.flatnonzero(keep):
+        shadow = (labels == label).any(axis=0)
+        longest = max(np.ptp(np.flatnonzero(shadow.any(axis=axis))) + 1 for axis in (0, 1))
+        keep[label] = longest**2 < 7 * shadow.sum()
+    if not keep.any():
+        keep[np.bincount(labels[core]).argmax()] = True
+    return np.asarray(keep[labels])
+
+
+def _cavities(patient: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
+    """Air and lung that belong to the patient but are open to the outside within their slice."""
+    reach = max(round(OPENING_MM / pixel_mm / 2), 1)
+    closed = _erode(_dilate(patient, reach), reach)
+    labels, count = ndimage.label(~closed, _IN_PLANE)
+    enclosed = np.ones(count + 1, dtype=np.bool_)
+    enclosed[labels[:, [0, -1]]] = enclosed[labels[:, :, [0, -1]]] = False
+    enclosed[0] = False
+    holes = enclosed[labels]
+    filled = closed | holes
+
+    # A lung that the field of view cuts open still has the patient round most of it. Foam has not.
+    lung = _dilate(_erode((hu > LUNG_HU) & (hu < DENSE_HU) & ~filled, 1), 1)
+    for index in np.flatnonzero(lung.any(axis=(1, 2))):
+        labels, count = ndimage.label(lung[index])
+        rim = lung[index] & ~_erode(np.pad(lung[index], 1), 1)[1:-1, 1:-1]
+        held = rim & _dilate(filled[index], 3)
+        inside = np.bincount(labels[held], minlength=count + 1) > 0.6 * np.bincount(
+            labels[rim], minlength=count + 1
+        )
+        if inside.any():
+            cut = inside[labels]
+            filled[index] |= _erode(_dilate(cut | filled[index], reach), reach) & _dilate(cut, 3)
+            holes[index] |= cut
+    return _dilate(holes, 2 * reach) & _erode(filled, 1)
+
+
+def _dilate(mask: Mask, steps: int) -> Mask:
+    """Within each slice, by a square. Shifts are many times quicker than scipy's general filter."""
+    for _ in range(steps):
+        wide = mask.copy()
+        wide[..., 1:] |= mask[..., :-1]
+        wide[..., :-1] |= mask[..., 1:]
+        mask = wide.copy()
+        mask[..., 1:, :] |= wide[..., :-1, :]
+        mask[..., :-1, :] |= wide[..., 1:, :]
+    return mask
+
+
+def _erode(mask: Mask, steps: int) -> Mask:
+    """The image's border does not erode: what it cuts off goes on beyond it."""
+    return ~_dilate(~mask, steps)
+
+
+def _halve(mask: Mask) -> Mask:
+    rows = mask[:, ::2].copy()
+    rows[:, : mask.shape[1] // 2] |= mask[:, 1::2]
+    halved = rows[:, :, ::2].copy()
+    halved[:, :, : mask.shape[2] // 2] |= rows[:, :, 1::2]
+    return halved
+
+
+def _box_round(halved: Mask, margin: int) -> tuple[slice, slice]:
+    """In whole pixels, with an even start."""
+    rows, columns = (np.flatnonzero(halved.any(axis=axis)) * 2 for axis in (1, 0))
+    return (
+        slice(max(rows[0] - margin, 0), rows[-1] + margin + 2),
+        slice(max(columns[0] - margin, 0), columns[-1] + margin + 2),
+    )
+
+
+def _double(halved: Mask, box: tuple[slice, slice], shape: tuple[int, ...]) -> Mask:
+    part = halved[box[0].start // 2 : box[0].stop // 2, box[1].start // 2 : box[1].stop // 2]
+    return part.repeat(2, axis=1).repeat(2, axis=0)[: shape[0], : shape[1]]
+
+
+def _outermost(outlines: list[Polygon]) -> list[Polygon]:
+    if len(outlines) < 2:
+        return outlines
+    return [outlines[index] for index in np.flatnonzero(~encloses(outlines).any(axis=0))]
