@@ -44,6 +44,7 @@ class Dicom(Table):
 class Http(Table):
     host: Host = "127.0.0.1"
     port: Port = 8080
+    editor_model: str = "aiace"
 
 
 class Peer(Table):
@@ -53,16 +54,19 @@ class Peer(Table):
     host: Host | None = None
     folder: LocalPath | None = None
 
+    def addresses(self) -> set[str]:
+        """The IP addresses that `host` has just now."""
+        try:
+            found = socket.getaddrinfo(self.host, None) if self.host else []
+        except socket.gaierror:
+            return set()
+        return {str(entry[4][0]) for entry in found}
+
     def is_caller(self, ae_title: str, address: str) -> bool:
         """Whether an association from this calling AE title and IP address is this peer's."""
-        if self.host is None or ae_title.strip() != self.ae_title:
-            return False
-        try:
-            found = socket.getaddrinfo(self.host, None, type=socket.SOCK_STREAM)
-        except socket.gaierror:
-            return False
         # A dual-stack listener reports IPv4 callers as ::ffff:a.b.c.d.
-        return address.removeprefix("::ffff:") in {entry[4][0] for entry in found}
+        address = address.removeprefix("::ffff:")
+        return ae_title.strip() == self.ae_title and address in self.addresses()
 
     def _require_folder_or(self, *keys: str) -> Self:
         missing = [key for key in keys if getattr(self, key) is None]

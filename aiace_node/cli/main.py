@@ -13,6 +13,9 @@ from aiace_node.errors import InputError
 # Command: "module:object" under aiace_node.cli, a function or a typer.Typer of subcommands.
 # --help imports them all, so they import whatever is slow inside the command.
 COMMANDS: dict[str, str] = {
+    "init": "init:init",
+    "check": "check:check",
+    "rules": "rules:app",
     "train": "train:train",
 }
 

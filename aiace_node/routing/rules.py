@@ -33,6 +33,11 @@ class Rule(Table):
     exclude: Conditions = Field(default_factory=dict)
     structures: Template = Field(default_factory=dict)
 
+    @property
+    def summary(self) -> str:
+        waiting = ", once released" if self.keep_back else ""
+        return f"model {self.model}, sent to {', '.join(self.send_to)}{waiting}"
+
 
 def load_rules(
     folder: Path, destinations: Collection[str] | None = None, models: "ModelStore | None" = None

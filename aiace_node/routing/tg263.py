@@ -1,6 +1,7 @@
 """The colour, ROI type and code that a structure gets unless its rule says otherwise.
 
-Names and FMA identifiers are those of AAPM TG-263.
+Names and FMA identifiers are those of the AAPM TG-263 worksheet of 2017-08-15. That gives External
+none, so it has DICOM's own code (CID 9507).
 """
 
 import colorsys

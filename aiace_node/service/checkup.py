@@ -1,0 +1,127 @@
+"""Whether the node could do its work with these settings, tried without changing anything."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pynetdicom import AE
+from pynetdicom.sop_class import (  # type: ignore[attr-defined]
+    CTImageStorage,
+    RTStructureSetStorage,
+    Verification,
+)
+
+from aiace_node.errors import InputError
+from aiace_node.models.store import ModelStore
+from aiace_node.routing.rules import load_rules
+from aiace_node.settings import Destination, Settings, load_settings
+
+_ECHO_SECONDS = 5
+_LOW_DISK_GB = 5
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "WARNING", "FAILED"]
+    subject: str
+    text: str
+
+
+def examine(config: Path) -> Iterator[Finding]:
+    """Raises `SettingsError` for mistakes in the files, since nothing can be tried then."""
+    settings = load_settings(config)
+    models = ModelStore(settings.models_dir)
+    rules = load_rules(settings.rules_dir, settings.destinations, models)
+    dicom, http = settings.dicom, settings.http
+    yield Finding("ok", "dicom", f"{dicom.ae_title} on {dicom.host}, port {dicom.port}")
+    yield Finding("ok", "http", f"{http.host}, port {http.port}")
+    yield from _sources(settings)
+    for rule in rules:
+        yield Finding("ok", f"rule {rule.name}", rule.summary)
+    if not rules:
+        yield Finding("WARNING", "rules", f"no .toml file in {settings.rules_dir}")
+    for name in dict.fromkeys([*(rule.model for rule in rules), http.editor_model]):
+        yield _model(models, name)
+    yield _folder("data_dir", settings.data_dir)
+    with ThreadPoolExecutor() as pool:
+        yield from pool.map(
+            lambda item: _destination(*item, dicom.ae_title), settings.destinations.items()
+        )
+
+
+def _sources(settings: Settings) -> Iterator[Finding]:
+    if not settings.sources:
+        yield Finding("WARNING", "sources", "there are none, so no scanner may send")
+    for name, source in settings.sources.items():
+        subject, addresses = f"source {name}", source.addresses()
+        if source.folder:
+            yield _folder(subject, source.folder)
+        elif not addresses:
+            yield Finding("WARNING", subject, f"the name {source.host} has no address")
+        elif _is_loopback(settings.dicom.host) and not any(map(_is_loopback, addresses)):
+            advice = 'the node listens on this machine only; set dicom.host = "0.0.0.0"'
+            yield Finding("WARNING", subject, f"{source.host} cannot connect: {advice}")
+        else:
+            yield Finding("ok", subject, f"{source.ae_title} at {source.host}")
+
+
+def _is_loopback(host: str) -> bool:
+    return host.startswith("127.") or host in ("::1", "localhost")
+
+
+def _model(models: ModelStore, name: str) -> Finding:
+    from aiace_node.editing.editor import Editor
+    from aiace_node.models.segmenter import Segmenter
+
+    try:
+        model = models.get(name)
+        loaded = Segmenter(model) if model.kind == "segmentation" else Editor(model)
+    except InputError as error:
+        return Finding("FAILED", f"model {name}", str(error))
+    return Finding("ok", f"model {name}", f"version {model.version}, on {loaded.device_name}")
+
+
+def _folder(subject: str, folder: Path) -> Finding:
+    """The node makes a folder that is missing, so what counts is the nearest one that is there."""
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    if not existing.is_dir():
+        return Finding("FAILED", subject, f"{existing} is not a folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        return Finding("FAILED", subject, f"this account may not write to {existing}")
+    free_gb = shutil.disk_usage(existing).free / 1e9
+    text = f"{folder}{'' if existing == folder else ' (not there yet)'}, {free_gb:.1f} GB free"
+    return Finding("WARNING" if free_gb < _LOW_DISK_GB else "ok", subject, text)
+
+
+def _destination(name: str, destination: Destination, own_ae_title: str) -> Finding:
+    subject = f"destination {name}"
+    if destination.folder:
+        return _folder(subject, destination.folder)
+    place = f"{destination.ae_title} at {destination.host}, port {destination.port}"
+    if trouble := _echo(destination, own_ae_title):
+        return Finding("WARNING", subject, f"{place}, {trouble}")
+    return Finding("ok", subject, f"{place}, answers C-ECHO and takes what the node sends")
+
+
+def _echo(destination: Destination, own_ae_title: str) -> str | None:
+    assert destination.host and destination.port and destination.ae_title
+    if not destination.addresses():
+        return "has no address by that name"
+    ae = AE(own_ae_title)
+    ae.connection_timeout = ae.acse_timeout = ae.dimse_timeout = _ECHO_SECONDS
+    needed = [Verification, RTStructureSetStorage, *[CTImageStorage] * destination.forward_ct]
+    for sop_class in needed:
+        ae.add_requested_context(sop_class)
+    association = ae.associate(destination.host, destination.port, ae_title=destination.ae_title)
+    try:
+        if association.is_rejected:
+            return f"rejects the association; check that it knows {own_ae_title} at this address"
+        if refused := [context.abstract_syntax for context in association.rejected_contexts]:
+            return f"does not take {', '.join(uid.name for uid in refused if uid)}"
+        if not association.is_established:
+            return "does not answer"
+        return None if association.send_c_echo().get("Status") == 0 else "fails C-ECHO"
+    finally:
+        association.release()

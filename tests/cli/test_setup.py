@@ -1,0 +1,119 @@
+"""The commands that a physicist starts with: init, check and rules."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from pynetdicom import AE
+from pynetdicom.sop_class import RTStructureSetStorage, Verification
+
+from aiace_node.settings import load_settings
+from tests.programs import free_port
+from tests.synthetic import write_series
+
+
+@pytest.fixture
+def config(cli, tmp_path):
+    assert cli("init", tmp_path / "site").code == 0
+    return tmp_path / "site" / "aiace-node.toml"
+
+
+def change(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "aiace_node", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "check" in done.stdout
+    assert not re.search(r"\| +(numpy|pydantic|pydicom|sqlalchemy|torch)$", done.stderr, re.M)
+
+
+def test_init_overwrites_nothing(cli, config):
+    config.write_text("# mine")
+    result = cli("init", config.parent)
+    assert result.code == 1
+    assert "already exists" in result.err
+    assert config.read_text() == "# mine"
+
+
+def test_every_commented_setting_is_a_real_one(cli, config):
+    rule = config.parent / "routing_rules" / "head_neck.toml"
+    for path in (config, rule):
+        path.write_text(re.sub(r"(?m)^# +(\[[\w.]+\]|\w+ = )", r"\1", path.read_text()))
+    (config.parent / "models").mkdir()
+    assert load_settings(config).destinations["tps"].holes == "nested"
+    assert "[structures.Mandible]" in rule.read_text().splitlines()
+    assert "head_neck: model head-neck" in cli("rules", "list", "--config", config).out
+
+
+def test_check_loads_the_models_and_echoes_each_destination(cli, config):
+    ae = AE("TPS")
+    ae.require_called_aet = True
+    ae.add_supported_context(Verification)
+    ae.add_supported_context(RTStructureSetStorage)
+    server = ae.start_server(("127.0.0.1", 0), block=False)
+    port = server.server_address[1]
+    change(config, "port = 11113", f"port = {port}")
+    others = {
+        "down": f'ae_title = "TPS"\nport = {free_port()}',
+        "stranger": f'ae_title = "OTHER"\nport = {port}',
+        "no_ct": f'ae_title = "TPS"\nport = {port}\nforward_ct = true',
+    }
+    with config.open("a") as file:
+        file.writelines(f'[destinations.{k}]\nhost = "127.0.0.1"\n{v}\n' for k, v in others.items())
+    try:
+        result = cli("check", "--config", config)
+    finally:
+        server.shutdown()
+    assert result.code == 0
+    for line in (
+        r"ok +model head-neck: version .*, on \w+",
+        r"ok +model aiace: version",
+        r"data_dir: .* GB free",
+        r"ok +destination tps: .* answers C-ECHO",
+        r"WARNING +destination down: .* does not answer",
+        r"WARNING +destination stranger: .* rejects the association",
+        r"WARNING +destination no_ct: .* does not take CT Image Storage",
+    ):
+        assert re.search(line, result.out)
+    assert not (config.parent / "data").exists()
+
+
+def test_check_fails_on_a_data_dir_that_cannot_be_used(cli, config):
+    change(config, "port = 11113", f"port = {free_port()}")
+    (config.parent / "data").write_text("")
+    result = cli("check", "--config", config)
+    assert result.code == 1
+    assert re.search("FAILED +data_dir: .* is not a folder", result.out)
+
+
+def test_check_names_a_mistake_without_a_traceback(cli, config):
+    change(config, "[destinations.tps]", "[destinations.eclipse]")
+    rule = config.parent / "routing_rules" / "head_neck.toml"
+    message = f"{rule}: send_to: the settings have no destination 'tps'; choose from eclipse\n"
+    assert cli("check", "--config", config) == (1, "", message)
+
+
+def test_rules_test_explains_each_series(cli, config, tmp_path):
+    write_series(tmp_path / "ct" / "a", z_mm=[0, 3, 6, 12])
+    write_series(tmp_path / "ct" / "b", slices=3, SeriesDescription="t-MIP")
+    _, first, second = cli("rules", "test", tmp_path / "ct", "--config", config).out.split("\n\n")
+    assert "MATCH  head_neck: model head-neck, sent to tps" in first
+    assert "HELD   Slices look lost" in first
+    assert "No rule matches" in second
+    assert 'head_neck: SeriesDescription "t-MIP" is excluded' in second
+
+
+def test_rules_test_on_a_real_scan_with_the_bundled_rules(cli, head_neck, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("rules", "test", head_neck)
+    assert "130 images" in result.out
+    assert "head_neck: the series has no ProtocolName" in result.out
+
+
+def test_rules_test_on_an_empty_folder(cli, config):
+    result = cli("rules", "test", config.parent, "--config", config)
+    assert (result.code, result.err) == (1, f"{config.parent} holds no CT images\n")
