@@ -16,6 +16,7 @@ COMMANDS: dict[str, str] = {
     "init": "init:init",
     "check": "check:check",
     "rules": "rules:app",
+    "token": "token:app",
     "train": "train:train",
 }
 

@@ -1,0 +1,98 @@
+"""POST /api/v1/edit: clicks in, contours out. It holds no state."""
+
+import time
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from aiace_node.dicom.series import MAX_SLICES
+from aiace_node.editing.request import Click, Spread
+from aiace_node.store.tokens import User
+from aiace_node.web import wire
+from aiace_node.web.context import WebNode
+from aiace_node.web.held_ct import held_ct
+from aiace_node.web.refusals import Refusal, invalid
+
+router = APIRouter(tags=["Editing"])
+
+_EXAMPLE = {
+    "series_uid": "1.2.3",
+    "structure": "Parotid_L",
+    "contours": [[[51.2, -70.1, -322.5], [55.0, -68.3, -322.5], [52.9, -61.0, -322.5]]],
+    "clicks": [{"point": [58.4, -66.0, -322.5], "kind": "boundary"}],
+}
+
+
+class SpreadBody(wire.Body):
+    z_range: tuple[wire.Millimetres, wire.Millimetres]
+    locked_z: list[wire.Millimetres] = Field([], max_length=MAX_SLICES)
+
+
+class EditRequest(wire.Body, json_schema_extra={"examples": [_EXAMPLE]}):
+    series_uid: wire.Uid
+    structure: wire.Name
+    contours: wire.Polygons = Field(
+        description="The structure as it stands; the clicked slice is enough. "
+        "Nested polygons are holes."
+    )
+    clicks: wire.Clicks = Field(
+        min_length=1, description="Every click so far on that slice, newest last."
+    )
+    new_clicks: int = Field(
+        1, strict=True, ge=1, description="How many of the last clicks are yet to be applied."
+    )
+    spread: SpreadBody | None = Field(
+        None, description="Lets the edit reach other slices; `contours` must be complete there."
+    )
+    observer: wire.Name | None = Field(
+        None, description="Who clicked, where the token is a plugin's."
+    )
+
+
+class EditedSlice(BaseModel):
+    z: float
+    contours: list[list[tuple[float, float, float]]]
+
+
+class EditAnswer(BaseModel):
+    slices: list[EditedSlice]
+    model_version: str
+
+
+@router.post("/edit", response_model=EditAnswer)
+async def edit(body: EditRequest, request: Request) -> Response:
+    """Moves a contour to follow clicks, and answers with the slices that changed.
+
+    Coordinates are DICOM patient millimetres.
+    """
+    # This runs on the event loop on purpose: a click is shorter than two hops between threads are
+    # worth, and the network is always called from the thread that it was warmed on.
+    started = time.perf_counter()
+    node: WebNode = request.app.state.node
+    user: User = request.user
+    if user.series_uid not in (None, body.series_uid):
+        raise Refusal(403, "This link opens one case only.", "series_uid")
+    if body.new_clicks > len(body.clicks):
+        raise invalid("new_clicks", f"is more than the number of clicks, {len(body.clicks)}")
+    ct = held_ct(node.store, body.series_uid)
+    changed = node.editor.edit(
+        ct.grid,
+        ct.read_slice,
+        wire.read_contours(body.contours, ct.grid, "contours"),
+        [Click(click.point, click.kind) for click in body.clicks],
+        body.new_clicks,
+        body.spread and Spread(body.spread.z_range, tuple(body.spread.locked_z)),
+    )
+    node.edit_log.record(
+        series_uid=body.series_uid,
+        observer=body.observer or user.name,
+        token_id=user.token_id,
+        structure=body.structure,
+        clicks=[vars(click) for click in body.clicks[-body.new_clicks :]],
+        changed_slices=len(changed),
+        duration_ms=(time.perf_counter() - started) * 1000,
+        model_version=node.editor.version,
+    )
+    return wire.json_response(
+        {"slices": wire.write_slices(changed), "model_version": node.editor.version}
+    )

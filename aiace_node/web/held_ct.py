@@ -1,0 +1,67 @@
+"""The CTs being edited: their geometry and their most recently used slices, kept in memory."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+
+from sqlalchemy import bindparam, select
+
+from aiace_node.dicom.pixels import Hounsfield, load_slice
+from aiace_node.dicom.series import CtSeries, SeriesError
+from aiace_node.geometry.image import Grid
+from aiace_node.store.ct import load_ct
+from aiace_node.store.database import Store
+from aiace_node.store.series import UnknownSeriesError
+from aiace_node.store.tables import Series
+from aiace_node.web.refusals import Refusal
+
+SERIES_KEPT = 16
+SLICES_KEPT = 128
+
+_VERSION = select(Series.revision, Series.received_at).where(Series.uid == bindparam("uid"))
+
+
+@dataclass(frozen=True, eq=False)
+class HeldCt:
+    series: CtSeries
+    revision: int
+
+    @property
+    def grid(self) -> Grid:
+        return self.series.grid
+
+    @property
+    def uid(self) -> str:
+        return self.series.header.series_uid
+
+    def read_slice(self, index: int) -> Hounsfield:
+        return _read_slice(self.series, index)
+
+
+def held_ct(store: Store, series_uid: str) -> HeldCt:
+    """The series as it is at this moment: the database is asked every time, so nothing is stale."""
+    with store.engine.connect() as connection:
+        version = connection.execute(_VERSION, {"uid": series_uid}).first()
+    try:
+        if version is None:
+            raise UnknownSeriesError(series_uid)
+        return _load(store, series_uid, *version)
+    except UnknownSeriesError:
+        detail = f"The node does not hold the CT series {series_uid}. Send it to the node first."
+        raise Refusal(404, detail, "series_uid") from None
+    except SeriesError as error:
+        reasons = " ".join(problem.reason for problem in error.problems)
+        raise Refusal(409, f"This series cannot be edited. {reasons}", "series_uid") from None
+
+
+@lru_cache(SERIES_KEPT)
+def _load(store: Store, series_uid: str, _revision: int, _received_at: datetime) -> HeldCt:
+    """The time of arrival is in the key because an erased series starts its revisions afresh."""
+    return HeldCt(*load_ct(store, series_uid))
+
+
+@lru_cache(SLICES_KEPT)
+def _read_slice(series: CtSeries, index: int) -> Hounsfield:
+    pixels = load_slice(series, index)
+    pixels.flags.writeable = False
+    return pixels
