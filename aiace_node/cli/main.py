@@ -15,7 +15,9 @@ from aiace_node.errors import InputError
 COMMANDS: dict[str, str] = {
     "init": "init:init",
     "check": "check:check",
+    "segment": "segment:segment",
     "rules": "rules:app",
+    "qa": "qa:app",
     "token": "token:app",
     "train": "train:train",
 }

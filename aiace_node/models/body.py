@@ -1,7 +1,7 @@
 """External: the patient's outline, without couch, mask or headrest, by classical means.
 
 Tissue is what is dense and thick. Shells (couch skins, thermoplastic, blankets, wires) are thin,
-foam is light, and a solid board is straight and the same on every slice.
+foam is light, and a solid board is straight, even, and wider than what lies on it.
 """
 
 import numpy as np
@@ -17,9 +17,10 @@ Hounsfield = NDArray[np.int16]
 
 PIXEL_MM = 2.0
 """The CT is averaged down to about this. Partial volume keeps the skin's place within a pixel."""
-SKIN_HU = -500
-"""Half way from air to tissue."""
-DENSE_HU = -300
+SKIN_HU = -400
+"""A little over half way from air to tissue, and above what a perforated mask averages to."""
+DENSE_HU = -250
+ROOM_AIR_HU = -850
 SOFT_TISSUE_HU = -170, 100
 LUNG_HU = -940
 SHELL_MM = 5.0
@@ -28,6 +29,8 @@ OPENING_MM = 14.0
 """Nostrils, lips or a stoma up to this wide are bridged, so that the airway behind is inside."""
 OVERHANG_MM = 16.0
 BOARD_MM = 60.0
+PATIENT_MM = 30.0
+LUNG_MM = 20.0
 
 _AIR_HU = -1000
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
@@ -76,42 +79,39 @@ def _average_down(ct: Image) -> Image:
 
 def _erase_boards(hu: Hounsfield, pixel_mm: float) -> None:
     """Turn flat couch tops and base plates to air, on whichever side the patient lies."""
-    samples = hu[np.linspace(0, len(hu) - 1, 9).astype(int)]
-    low, high = samples.min(axis=0), samples.max(axis=0)
-    for turned, turned_low, turned_high in ((hu, low, high), (hu.mT, low.T, high.T)):
-        for flip in (1, -1):
-            for rows, columns in _boards(turned_low[::flip], turned_high[::flip], pixel_mm):
-                turned[:, ::flip][:, rows, columns] = _AIR_HU
+    dense = hu > DENSE_HU
+    overhang, deepest, tall = (round(mm / pixel_mm) for mm in (OVERHANG_MM, BOARD_MM, PATIENT_MM))
+    for turned, axis in ((hu, 2), (hu.mT, 1)):
+        widths = dense.view(np.uint8).sum(axis=axis, dtype=np.int16)
+        for view, width in ((turned, widths), (turned[:, ::-1], widths[:, ::-1])):
+            # Going down the rows, a board starts suddenly, and the patient has come before it.
+            top = np.minimum(width[:, 4:-1], width[:, 5:])
+            starts = (top - width[:, 2:-3] >= 2 * overhang) & (top > 6 * overhang)
+            starts &= np.cumsum(width > overhang, axis=1)[:, :-5] >= tall
+            for index, row in np.argwhere(starts).tolist():
+                _erase_if_board(
+                    view[index, row : row + 4], view[index, row + 4 :][:deepest], overhang
+                )
 
 
-def _boards(low: Hounsfield, high: Hounsfield, pixel_mm: float) -> list[tuple[slice, slice]]:
-    """Boards that something lies on, from the lowest and highest value of each pixel along z.
-
-    A board's top row is one unbroken run of the same material on all slices. It has air above it
-    at both ends and something on it in between, which is true of no part of a body.
-    """
-    overhang, deepest = round(OVERHANG_MM / pixel_mm), round(BOARD_MM / pixel_mm)
-    steady = (low > SKIN_HU) & (high - low < 150)
-    bare = np.median([low, high], axis=0) < SKIN_HU
-    boards = []
-    for top in np.flatnonzero((steady[2:] & bare[:-2]).sum(axis=1) >= 2 * overhang) + 2:
-        solid = np.flatnonzero(low[top] > SKIN_HU)
-        run = max(np.split(solid, np.flatnonzero(np.diff(solid) > 1) + 1), key=len)
-        ends = np.concatenate([run[:overhang], run[-overhang:]])
-        if len(run) < 5 * overhang or not bare[top - 2, ends].all() or bare[top - 2, run].all():
-            continue
-        material = np.median(low[top, ends])
-        depth = np.argmin(
-            np.append((low[top : top + deepest + 1, ends] > SKIN_HU).mean(axis=1) > 0.7, False)
-        )
-        # A thin shell's value rises where the patient shares its pixels.
-        tolerance = 60 if depth > 2 else 500
-        alike = (
-            np.abs(low[top + depth // 2, run] - np.median(low[top + depth // 2, ends])) < tolerance
-        )
-        if material > SKIN_HU and 0 < depth <= deepest and alike.mean() > 0.9:
-            boards.append((slice(top, top + depth + 1), slice(run[0], run[-1] + 1)))
-    return boards
+def _erase_if_board(above: Hounsfield, rows: Hounsfield, overhang: int) -> None:
+    """A board is one even slab from the first of `rows`, with room air above both its ends."""
+    dense = rows > DENSE_HU
+    gaps = np.flatnonzero(~np.concatenate([[False], dense[0], [False]]))
+    longest = (gaps[1:] - gaps[:-1]).argmax()
+    run = slice(gaps[longest], gaps[longest + 1] - 1)
+    bare = (above[0, run] < ROOM_AIR_HU) & (above[2, run] < SKIN_HU)
+    third = len(bare) // 3
+    if third < 2 * overhang or min(bare[:third].sum(), bare[-third:].sum()) < overhang:
+        return
+    cover = dense[:, run].mean(axis=1)
+    depth = int((cover < 0.9).argmax())
+    if depth == 0 or cover[depth : depth + 2].min() > 0.3:
+        return
+    # The rows at its faces share pixels with air or skin. Between them, a body is never so even.
+    inner = rows[1 : depth - 1, run]
+    if depth <= 3 or (np.abs(inner - np.median(inner[:, bare])) < 60).mean() > 0.8:
+        rows[: depth + 1, run] = _AIR_HU
 
 
 def _patient(core: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
@@ -145,8 +145,9 @@ def _cavities(patient: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
     filled = closed | holes
 
     # A lung that the field of view cuts open still has the patient round most of it. Foam has not.
-    lung = _dilate(_erode((hu > LUNG_HU) & (hu < DENSE_HU) & ~filled, 1), 1)
-    for index in np.flatnonzero(lung.any(axis=(1, 2))):
+    radius = max(round((LUNG_MM / pixel_mm - 1) / 2), 1)
+    lung = _dilate(_erode((hu > LUNG_HU) & ~filled, radius), radius)
+    for index in np.flatnonzero((lung & _dilate(filled, 1)).any(axis=(1, 2))):
         labels, count = ndimage.label(lung[index])
         rim = lung[index] & ~_erode(np.pad(lung[index], 1), 1)[1:-1, 1:-1]
         held = rim & _dilate(filled[index], 3)
@@ -200,6 +201,8 @@ def _double(halved: Mask, box: tuple[slice, slice], shape: tuple[int, ...]) -> M
 
 
 def _outermost(outlines: list[Polygon]) -> list[Polygon]:
+    """Without holes, and without specks of a pixel or two beside the skin."""
+    outlines = [outline for outline in outlines if len(outline) > 8]
     if len(outlines) < 2:
         return outlines
     return [outlines[index] for index in np.flatnonzero(~encloses(outlines).any(axis=0))]
