@@ -13,6 +13,8 @@ from aiace_node.errors import InputError
 # Command: "module:object" under aiace_node.cli, a function or a typer.Typer of subcommands.
 # --help imports them all, so they import whatever is slow inside the command.
 COMMANDS: dict[str, str] = {
+    "serve": "serve:serve",
+    "jobs": "jobs:app",
     "init": "init:init",
     "check": "check:check",
     "segment": "segment:segment",

@@ -22,6 +22,8 @@ class Outline:
     to_next_mm: Floats
     """From each point to the end of its piece."""
     to_previous_mm: Floats
+    vertices: NDArray[np.intp]
+    """(2, n): for each point, the points at the two ends of the polygon's edge that it is on."""
     tree: KDTree
 
     @property
@@ -55,39 +57,26 @@ class Outline:
 
 
 def outline_of(contours: Contours, step_mm: float) -> Outline:
-    """`contours`, which must not be empty, in pieces no longer than `step_mm`."""
+    """`contours`, not empty and without keyholes, in pieces no longer than `step_mm`."""
     polygons = [polygon for plane in contours.values() for polygon in plane]
     sizes = np.array([len(polygon) for polygon in polygons])
     start = np.concatenate(polygons)
-    z_mm = np.repeat([z for z, plane in contours.items() for _ in plane], sizes)
     ends = np.cumsum(sizes)
     following = np.arange(1, len(start) + 1)
     following[ends - 1] = ends - sizes
 
     piece = start[following] - start
-    piece[_is_channel(start, z_mm, following)] = 0
     counts = np.ceil(np.hypot(*piece.T) / step_mm).clip(1, 10_000).astype(np.intp)
     piece /= counts[:, None]
     edge = np.repeat(np.arange(len(start)), counts)
     first = np.cumsum(counts) - counts
+    z_mm = np.repeat([z for z, plane in contours.items() for _ in plane], sizes)[edge]
     to_next = piece[edge]
     xy_mm = start[edge] + to_next * (np.arange(len(edge)) - first[edge])[:, None]
     to_previous = -to_next
     to_previous[first[following]] = -piece
 
-    real = to_next.any(axis=1) | to_previous.any(axis=1)
-    xy_mm, z_mm = xy_mm[real], z_mm[edge[real]]
     tree = KDTree(np.column_stack([xy_mm, z_mm * _APART]), balanced_tree=False, compact_nodes=False)
-    return Outline(xy_mm, z_mm, to_next[real], to_previous[real], tree)
-
-
-def _is_channel(start: Floats, z_mm: Floats, following: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """Edges that are walked twice, as on the way into a keyhole and out: they bound nothing."""
-    middle = np.column_stack([start + start[following], z_mm])
-    # Equal edges have equal midpoints; one number per midpoint lets one sort find them.
-    key = (middle * 1000).round().astype(np.int64) @ np.array([1, 2**22 + 15, 2**44 + 7])
-    order = np.argsort(key)
-    twice = np.flatnonzero(np.diff(key[order]) == 0)
-    channel = np.zeros(len(start), dtype=np.bool_)
-    channel[order[twice]] = channel[order[twice + 1]] = True
-    return channel
+    return Outline(
+        xy_mm, z_mm, to_next, to_previous, first[np.stack([edge, following[edge]])], tree
+    )

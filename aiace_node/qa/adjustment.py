@@ -6,7 +6,7 @@ import numpy as np
 
 from aiace_node.errors import InputError
 from aiace_node.geometry import metrics
-from aiace_node.geometry.image import Grid, Image
+from aiace_node.geometry.image import Floats, Grid, Image
 from aiace_node.geometry.measure import volume_cc
 from aiace_node.geometry.metrics import Distances
 from aiace_node.geometry.outline import Outline, outline_of
@@ -18,6 +18,11 @@ from aiace_node.qa.records import Measures
 _SPECK_MM = 0.5
 """Planning systems drop and make polygons this small by themselves."""
 
+_CORNER_MM = 1.0
+"""How much deeper an edge may cut a corner. Eclipse resamples to every second pixel, and was seen
+to cut 1.2 mm off tips."""
+
+_STEP_MM = 1.0
 _SUBDIVIDE_BELOW_VOXELS = 500_000
 
 
@@ -51,10 +56,8 @@ def measure(
     masks = rasterise(automatic, grid), rasterise(adjusted, grid)
     if not (masks[0].any() and masks[1].any()):
         raise NotMeasurable("it covers no voxel of the CT")
-    step_mm = min(*grid.spacing_mm, 1.0)
-    old_outline, new_outline = outline_of(automatic, step_mm), outline_of(adjusted, step_mm)
-    added_mm = _length_beyond_mm(new_outline, old_outline, unchanged_mm, step_mm)
-    unchanged = added_mm == 0 == _length_beyond_mm(old_outline, new_outline, unchanged_mm, step_mm)
+    old_outline, new_outline = outline_of(automatic, _STEP_MM), outline_of(adjusted, _STEP_MM)
+    changed, added_mm = _redrawn(old_outline, new_outline, unchanged_mm)
 
     old, new = surface_of(masks[0], old_outline, grid), surface_of(masks[1], new_outline, grid)
     there = Distances(distance_mm(new.vertices_mm, old), new.area_mm2)
@@ -80,7 +83,17 @@ def measure(
         median_mm=median_mm,
         p90_mm=p90_mm,
     )
-    return Adjustment(unchanged, measures, new, signed)
+    return Adjustment(not changed, measures, new, signed)
+
+
+def is_unchanged(a: Contours, b: Contours, unchanged_mm: float) -> bool:
+    """Whether `b` is on the same slices as `a`, and no more than a resampling of it."""
+    a, b = without_specks(a), without_specks(b)
+    if a.keys() != b.keys():
+        return False
+    if _identical(a, b):
+        return True
+    return not _redrawn(outline_of(a, _STEP_MM), outline_of(b, _STEP_MM), unchanged_mm)[0]
 
 
 def crop_to(grid: Grid, *structures: Contours) -> Grid:
@@ -131,12 +144,24 @@ def _identical(a: Contours, b: Contours) -> bool:
     )
 
 
-def _length_beyond_mm(outline: Outline, other: Outline, limit_mm: float, step_mm: float) -> float:
-    """How much of `outline` is farther than `limit_mm` from `other` on the same slice."""
-    moved_mm = other.distance_mm(outline.xy_mm, outline.z_mm, limit_mm + step_mm)
+def _redrawn(old: Outline, new: Outline, unchanged_mm: float) -> tuple[bool, float]:
+    """Whether anything moved, and the length of new outline that did.
+
+    Resampling leaves its vertices on the old outline, but the edges between them cut corners.
+    """
+    cut_mm = unchanged_mm + _CORNER_MM
+    apart_mm = _apart_mm(new, old, unchanged_mm, cut_mm)
+    beyond = apart_mm > unchanged_mm
+    moved = (apart_mm > cut_mm) | (beyond & beyond[new.vertices].any(axis=0))
+    changed = moved.any() or (_apart_mm(old, new, cut_mm, cut_mm) > cut_mm).any()
+    return bool(changed), float(new.length_mm[moved].sum())
+
+
+def _apart_mm(outline: Outline, other: Outline, from_mm: float, to_mm: float) -> Floats:
+    """Distances to `other` on the same slice, exact between `from_mm` and `to_mm`."""
+    limit_mm = to_mm + _STEP_MM
+    apart_mm = other.distance_mm(outline.xy_mm, outline.z_mm, limit_mm)
     # The nearest point may belong to another piece than the nearest one, as at a repeated vertex.
-    doubt = np.isfinite(moved_mm) & (moved_mm > limit_mm)
-    moved_mm[doubt] = other.distance_mm(
-        outline.xy_mm[doubt], outline.z_mm[doubt], limit_mm + step_mm, candidates=6
-    )
-    return float(outline.length_mm[moved_mm > limit_mm].sum())
+    doubt = np.isfinite(apart_mm) & (apart_mm > from_mm)
+    apart_mm[doubt] = other.distance_mm(outline.xy_mm[doubt], outline.z_mm[doubt], limit_mm, 4)
+    return apart_mm

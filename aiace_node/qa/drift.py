@@ -37,14 +37,11 @@ class Chart:
     alerts: list[Alert]
 
 
-def charted_mm(status: str, mean_surface_distance_mm: float | None) -> float | None:
-    """The charted size of an edit. A rejection outranks any; None is left off the chart."""
-    return {"unchanged": 0.0, "edited": mean_surface_distance_mm, "deleted": math.inf}.get(status)
-
-
 def edit_size_mm(outcome: Outcome) -> float | None:
-    measures = outcome.measures
-    return charted_mm(outcome.status, measures.mean_surface_distance_mm if measures else None)
+    """What is charted. A rejection outranks any edit; None is left off the chart."""
+    if outcome.status == "edited" and outcome.measures:
+        return outcome.measures.mean_surface_distance_mm
+    return {"unchanged": 0.0, "deleted": math.inf}.get(outcome.status)
 
 
 def control_chart(values_mm: Sequence[float], min_cases: int) -> Chart:

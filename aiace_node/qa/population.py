@@ -27,6 +27,7 @@ class Row(NamedTuple):
 
 class Measured(NamedTuple):
     case: Case
+    returned_as: str
     measures: Measures
 
 
@@ -92,8 +93,13 @@ class Organ:
     def refused(self) -> int:
         return self.counts["deleted"] + self.counts["rejected"]
 
+    @property
+    def mapped(self) -> int:
+        """The cases on its fullest map."""
+        return max((surface.cases for surface in self.maps), default=0)
+
     def median_of(self, measure: str) -> float | None:
-        values = [getattr(measures, measure) for _, measures in self.measured]
+        values = [getattr(each.measures, measure) for each in self.measured]
         return float(np.median(values)) if values else None
 
 
@@ -117,8 +123,12 @@ def _organ(
     # What the model missed is its own count, whether or not staff then drew it.
     counts["added"] -= sum(o.missed and o.status == "added" for _, o in rows)
     counts["not_measurable"] -= sum(o.missed and o.status == "not_measurable" for _, o in rows)
-    measured = [Measured(case, o.measures) for case, o in rows if o.measures]
-    edited = [Measured(case, o.measures) for case, o in rows if o.measures and o.status == "edited"]
+    measured = [Measured(case, o.returned_as, o.measures) for case, o in rows if o.measures]
+    edited = [
+        Measured(case, o.returned_as, o.measures)
+        for case, o in rows
+        if o.measures and o.status == "edited"
+    ]
     meaningful = [m for m in edited if m.measures.largest_mm >= settings.meaningful_mm]
     meaningful.sort(key=lambda m: (m.measures.hd95_mm, m.measures.largest_mm), reverse=True)
 
@@ -127,7 +137,7 @@ def _organ(
         if outcome.quantiles_mm is not None:
             quantiles[case.observer].append(outcome.quantiles_mm)
     values_mm = np.array([q for each in quantiles.values() for q in each], dtype=np.float32)
-    numbers = {case.number for case, _ in measured}
+    numbers = {each.case.number for each in measured}
     maps = [_surface_map(each, name, numbers) for each in (references_of(name) if numbers else ())]
     sizes = [(case, size) for case, o in rows if (size := edit_size_mm(o)) is not None]
     return Organ(
@@ -139,7 +149,9 @@ def _organ(
         worst=meaningful[:_WORST],
         values_mm=values_mm,
         spread=_spread(values_mm) if measured else None,
-        by_observer={observer: _spread(np.array(each)) for observer, each in quantiles.items()},
+        by_observer={
+            observer: _spread(np.array(each)) for observer, each in sorted(quantiles.items())
+        },
         maps=[each for each in maps if each.cases or each.flagged],
         charted=[case for case, _ in sizes],
         chart=control_chart([size for _, size in sizes], settings.min_cases),

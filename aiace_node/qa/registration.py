@@ -30,6 +30,8 @@ class Registered:
     """At each vertex of the reference."""
     misfit: float
     """The share of either surface that found no partner on the other, whichever is larger."""
+    cost: float
+    """Lowest for the reference that is most like the case: misfit, deformation and stretch."""
 
     @property
     def is_bad(self) -> bool:
@@ -58,7 +60,8 @@ def register(reference: Mesh, case: Sample) -> Registered:
     for _ in range(_RIGID_ROUNDS):
         rotation, shift = _fit_rigid(*matches())
         points, normals = points @ rotation + shift, normals @ rotation
-    nodes = _spread_out(points[fitted])
+    placed = points[fitted]
+    nodes = _spread_out(placed)
     for reach in _REACH:
         centres = points[fitted[nodes]]
         points = points + _fit_local(*matches(), centres, reach * radius_mm, points)
@@ -69,8 +72,11 @@ def register(reference: Mesh, case: Sample) -> Registered:
     back = np.asarray(KDTree(ours, balanced_tree=False).query(cases[theirs])[0])
     limit_mm = gap_mm + 1
     misfit = max(np.mean(apart[fitted] > limit_mm), np.mean(back > limit_mm))
-    out_of_scale = (stretch != allowed).any()
-    return Registered(case.adjustment_mm[nearest], 1.0 if out_of_scale else float(misfit))
+    if (stretch != allowed).any():
+        misfit = 1
+    bent = np.linalg.norm(points[fitted] - placed, axis=1).mean() / (radius_mm + 1e-6)
+    cost = misfit + bent + np.log(stretch).std() / 2
+    return Registered(case.adjustment_mm[nearest], float(misfit), float(cost))
 
 
 def _match(

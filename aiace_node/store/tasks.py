@@ -4,12 +4,13 @@ from typing import Literal
 
 from sqlalchemy.orm import Session
 
-Task = Literal["segment", "deliver", "measure_received"]
+Task = Literal["segment", "deliver", "measure_received", "measure_review"]
 
 QUEUES: dict[Task, str] = {
     "segment": "segment",
     "deliver": "deliver",
     "measure_received": "qa",
+    "measure_review": "qa",
 }
 
 
