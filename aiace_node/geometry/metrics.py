@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -25,13 +25,20 @@ def mask_hd95_mm(a: Mask, b: Mask, spacing_mm: Sequence[float]) -> float:
     """
     if not a.any() or not b.any():
         return float("inf") if a.any() or b.any() else 0.0
+    return float(max(np.percentile(mm, 95) for _, mm in border_distances(a, b, spacing_mm)))
+
+
+def border_distances(
+    a: Mask, b: Mask, spacing_mm: Sequence[float]
+) -> list[tuple[NDArray[np.intp], Floats]]:
+    """For each of two masks, neither empty: its border pixels, and how far the other's are."""
     (box,) = ndimage.find_objects((a | b).view(np.uint8))
-    first, second = (
-        np.argwhere(mask & ~ndimage.binary_erosion(mask)) * np.asarray(spacing_mm)
-        for mask in (a[box], b[box])
-    )
-    there, back = KDTree(second).query(first)[0], KDTree(first).query(second)[0]
-    return float(max(np.percentile(there, 95), np.percentile(back, 95)))
+    borders = [np.argwhere(mask & ~ndimage.binary_erosion(mask)) for mask in (a[box], b[box])]
+    corner, scale = [axis.start for axis in box], np.asarray(spacing_mm)
+    return [
+        (own + corner, KDTree(other * scale).query(own * scale)[0])
+        for own, other in (borders, borders[::-1])
+    ]
 
 
 class Distances(NamedTuple):

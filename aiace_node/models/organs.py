@@ -1,4 +1,4 @@
-"""From a CT to each organ's continuous field at CT resolution: positive inside, zero on the edge."""
+"""From a CT to each organ's continuous field at CT resolution, which is zero on its edge."""
 
 import numpy as np
 import torch

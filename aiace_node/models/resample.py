@@ -8,7 +8,7 @@ from torch import Tensor
 
 from aiace_node.geometry.image import Floats
 
-_BLOCK = 32
+_BLOCK = 64
 
 
 def resample(

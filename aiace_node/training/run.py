@@ -11,6 +11,7 @@ from aiace_node.models.manifest import Manifest
 from aiace_node.models.store import StoredModel, write_model
 from aiace_node.models.unet import build_network
 from aiace_node.training.cases import find_cases
+from aiace_node.training.editing import plan_editor
 from aiace_node.training.loop import train
 from aiace_node.training.segmentation import plan_segmentation
 
@@ -32,7 +33,7 @@ def train_model(
     if not cases:
         raise InputError(f"{', '.join(map(str, data))}: no case folder with a ct.nii.gz in it")
     manifest: Manifest
-    manifest, lesson = plan_segmentation(cases, version)
+    manifest, lesson = plan_editor(data, version) if editor else plan_segmentation(cases, version)
     torch.manual_seed(seed)
     network = build_network(manifest)
     out.mkdir(parents=True, exist_ok=True)
