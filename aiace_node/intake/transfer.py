@@ -6,6 +6,7 @@ leaves for that series meanwhile, and a crash is known afterwards for what it wa
 """
 
 import logging
+import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from io import BytesIO
 import pydicom
 from pydicom.uid import CTImageStorage
 from sqlalchemy import delete, select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from aiace_node.dicom.elements import DicomError
@@ -29,6 +31,7 @@ from aiace_node.store.tables import Arrival, OpenTransfer, ReceivedObject, Serie
 log = logging.getLogger(__name__)
 
 BATCH_OBJECTS = 500
+RETRY_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,15 @@ class Transfer:
         log.info("%s: %d objects, %s", self._sender.source, self._files, fault or "ended cleanly")
         self._files, self._last_at, self._refusals = 0, {}, []
 
+    def close_patiently(self, fault: str | None = None) -> None:
+        """`close`, waiting out a full disk. Until then its series stay as being received."""
+        while True:
+            try:
+                return self.close(fault)
+            except (OSError, OperationalError):
+                log.exception("cannot record the end of a transfer; trying again")
+                time.sleep(RETRY_SECONDS)
+
     def _announce(self, header: ImageHeader) -> None:
         with self._store.write() as session:
             session.merge(OpenTransfer(folder=self._folder, **vars(self._sender)))
@@ -119,7 +131,9 @@ class Transfer:
             arrival = session.get_one(Arrival, (uid, self._folder))
             # An image of unknown series may have belonged to any of them.
             lost = self._lost.get(uid, []) + self._lost.get(None, [])
-            arrival.lost_uids = [sop_instance_uid for sop_instance_uid, _ in lost]
+            arrival.lost_uids = [
+                sop_instance_uid for sop_instance_uid, _ in lost if sop_instance_uid
+            ]
             arrival.fault = fault or (lost[0][1] if lost else None)
             arrival.last_at = self._last_at.get(uid, arrival.first_at)
             arrival.is_open = False

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
 
 from sqlalchemy.orm import Session
 
+from aiace_node.dicom.rtstruct_write import Holes
 from aiace_node.errors import InputError
 from aiace_node.settings import Settings
 from aiace_node.store import spool
@@ -15,8 +15,6 @@ from aiace_node.store.events import record_event
 from aiace_node.store.series import StateError, changing, jobs_of, live_results
 from aiace_node.store.tables import Delivery, Result, Series, now
 from aiace_node.store.tasks import enqueue
-
-Holes = Literal["keyhole", "nested"]
 
 
 @dataclass(frozen=True)

@@ -245,6 +245,7 @@ class Delivery(Base):
     ticket: Mapped[int] = mapped_column(default=0)
     """Numbers its tasks. Only the newest may send, so a retry by hand cannot double up."""
     attempts: Mapped[int] = mapped_column(default=0)
+    ct_forwarded: Mapped[bool] = mapped_column(default=False)
     may_have_arrived: Mapped[bool] = mapped_column(default=False)
     """Set before the first byte leaves, since the answer can be lost."""
     error: Mapped[str] = mapped_column(default="")

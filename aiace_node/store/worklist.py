@@ -7,9 +7,13 @@ from datetime import datetime
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
+from aiace_node.errors import InputError
 from aiace_node.store.events import recent_events
-from aiace_node.store.series import get_series, jobs_of, results_of
+from aiace_node.store.series import UnknownSeriesError, get_series, jobs_of, results_of
 from aiace_node.store.tables import Event, Job, ReceivedObject, Result, Series
+
+MIN_UID_END = 6
+"""Fewer digits could pick out some other patient by chance."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,19 @@ def list_series(
     for word in search.split():
         query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
     return list(session.scalars(query))
+
+
+def find_series_uid(session: Session, name: str) -> str:
+    """The series whose UID is `name`, or else the only one whose UID ends that way."""
+    if session.get(Series, name):
+        return name
+    query = select(Series.uid).where(Series.uid.endswith(name, autoescape=True)).limit(2)
+    found = session.scalars(query).all() if len(name) >= MIN_UID_END else []
+    if len(found) > 1:
+        raise InputError(f"more than one series UID ends in {name}; give more of it")
+    if not found:
+        raise UnknownSeriesError(name)
+    return found[0]
 
 
 def results_by_series(session: Session, series_uids: Collection[str]) -> dict[str, list[Result]]:

@@ -166,6 +166,7 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("ticket", sa.Integer(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("ct_forwarded", sa.Boolean(), nullable=False),
         sa.Column("may_have_arrived", sa.Boolean(), nullable=False),
         sa.Column("error", sa.Text(), nullable=False),
         sa.Column("failing_since", sa.DateTime(), nullable=True),

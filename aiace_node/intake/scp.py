@@ -1,0 +1,211 @@
+"""The DICOM listener: C-ECHO and C-STORE, from configured peers only."""
+
+import logging
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+from typing import cast
+
+from pydicom.uid import (
+    PYDICOM_IMPLEMENTATION_UID,
+    AllTransferSyntaxes,
+    CTImageStorage,
+    DeflatedExplicitVRLittleEndian,
+    EnhancedCTImageStorage,
+    LegacyConvertedEnhancedCTImageStorage,
+)
+from pynetdicom import AE, _config, build_context, evt
+from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import ServiceClass, StorageServiceClass, VerificationServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+from pynetdicom.transport import AddressInformation, RequestHandler, ThreadedAssociationServer
+from sqlalchemy.exc import SQLAlchemyError
+
+from aiace_node.dicom.elements import DicomError
+from aiace_node.dicom.header import COMPRESSED, UNCOMPRESSED
+from aiace_node.errors import InputError
+from aiace_node.intake import link
+from aiace_node.intake.transfer import Sender, Transfer
+from aiace_node.store.node import Node
+
+log = logging.getLogger(__name__)
+
+MAX_ASSOCIATIONS = 32
+MAX_PDU_BYTES = 1 << 20
+REQUEST_SECONDS = 10.0
+"""For a new connection to ask for an association."""
+STALL_SECONDS = 60.0
+"""Inside a PDU."""
+IDLE_SECONDS = 600.0
+"""Between images: a scanner may send as it reconstructs."""
+
+OUT_OF_RESOURCES = 0xA700
+CANNOT_UNDERSTAND = 0xC000
+
+# Declining multi-frame CT makes a scanner fall back to single frames.
+_DECLINED = {EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage}
+_UNKNOWN_CALLER, _UNKNOWN_CALLED, _BUSY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
+
+
+class Listener(ThreadedAssociationServer):
+    """Bound once built. Run `serve_forever` in a thread, and end it with `stop`."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, node: Node, transfer_ended: threading.Event) -> None:
+        self.node = node
+        self.transfer_ended = transfer_ended
+        self.slots = threading.Semaphore(MAX_ASSOCIATIONS)
+        _config.LOG_HANDLER_LEVEL = "none"  # Its handlers format every PDU, logged or not.
+        dicom = node.settings.dicom
+        ae = AE(dicom.ae_title)
+        ae.maximum_pdu_size = MAX_PDU_BYTES
+        ae.acse_timeout, ae.network_timeout = REQUEST_SECONDS, IDLE_SECONDS
+        # It would count port scanners and health probes too; `slots` counts senders.
+        ae.maximum_associations = 1 << 30
+        ae._servers.append(self)
+        try:
+            address = AddressInformation(dicom.host, dicom.port).as_tuple
+            super().__init__(ae, address, dicom.ae_title, [], request_handler=_Connection)
+        except OSError as error:
+            raise InputError(
+                f"dicom.port: cannot listen on {dicom.host}:{dicom.port}: {error.strerror}"
+            ) from error
+
+    def stop(self, grace_s: float) -> None:
+        """Stop listening, and give the senders that are connected time to finish."""
+        self.shutdown()
+        deadline = time.monotonic() + grace_s
+        for _ in range(MAX_ASSOCIATIONS):
+            self.slots.acquire(timeout=max(deadline - time.monotonic(), 0))
+
+
+class _Connection(RequestHandler):
+    """One TCP connection, in a thread of its own from the first byte to the last row."""
+
+    server: Listener
+    _transfer: Transfer | None = None
+
+    def handle(self) -> None:
+        with cast(socket.socket, self.request) as connection:
+            if not _speaks(connection):
+                return
+            association = self._create_association()
+            link.tune(association, STALL_SECONDS)
+            link.answer_stores_at_once(association, self._store)
+            association.bind(evt.EVT_REQUESTED, self._admit)
+            association.bind(evt.EVT_ACSE_RECV, self._before_release)
+            association.run()
+            association.dul.join()
+        if self._transfer:
+            try:
+                self._finish(self._transfer, association)
+            finally:
+                self.server.slots.release()
+
+    def _admit(self, event: evt.Event) -> None:
+        request = cast(A_ASSOCIATE, event.assoc.requestor.primitive)
+        node, address = self.server.node, self.client_address[0]
+        calling, called = request.calling_ae_title.strip(), request.called_ae_title.strip()
+        peers = [*node.settings.sources.items(), *node.settings.destinations.items()]
+        source = next((name for name, peer in peers if peer.is_caller(calling, address)), None)
+        if source is None:
+            rejection, why = _UNKNOWN_CALLER, "no source or destination has this title and address"
+        elif not self.server.slots.acquire(blocking=False):
+            rejection, why = _BUSY, f"{MAX_ASSOCIATIONS} associations are open"
+        else:
+            sender = Sender(source, node.settings.quiet_seconds(source), calling, called)
+            self._transfer = Transfer(node.store, sender)
+            event.assoc.acceptor.supported_contexts = _contexts(request)
+            return
+        log.warning("rejected %r at %s: %s", calling, address, why)
+        event.assoc.acse.send_reject(*rejection)
+        event.assoc.kill()
+
+    def _store(self, request: C_STORE, transfer_syntax: str) -> C_STORE:
+        assert self._transfer is not None and request.DataSet is not None
+        response = C_STORE()
+        response.MessageIDBeingRespondedTo = request.MessageID
+        response.AffectedSOPClassUID = request.AffectedSOPClassUID
+        response.AffectedSOPInstanceUID = request.AffectedSOPInstanceUID
+        meta = _file_meta(
+            str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID), transfer_syntax
+        )
+        data = meta + request.DataSet.getbuffer()
+        try:
+            self._transfer.receive(data)
+        except DicomError as error:
+            response.Status, why = CANNOT_UNDERSTAND, str(error)
+        except (OSError, SQLAlchemyError) as error:
+            response.Status = OUT_OF_RESOURCES
+            why = f"the node cannot store it ({getattr(error, 'strerror', 'database error')})"
+            log.exception("cannot store an object")
+        else:
+            response.Status = 0
+            return response
+        response.ErrorComment = why[:64].encode("ascii", "replace").decode().replace("\\", "/")
+        self._transfer.lose(data, f"An image was refused: {why}.")
+        return response
+
+    def _before_release(self, event: evt.Event) -> None:
+        """A sender whose release is answered will not send again, so the clean end must be on
+        disk first."""
+        is_release = isinstance(event.primitive, A_RELEASE)
+        if self._transfer and is_release and link.unfinished_object(event.assoc) is None:
+            with suppress(OSError, SQLAlchemyError):  # `_finish` tries again.
+                self._transfer.close()
+            self.server.transfer_ended.set()
+
+    def _finish(self, transfer: Transfer, association: Association) -> None:
+        fault = "The transfer was aborted, or the connection dropped."
+        if (part := link.unfinished_object(association)) is not None:
+            transfer.lose(part, fault)
+        is_clean = association.is_released and part is None
+        transfer.close_patiently(None if is_clean else fault)
+        self.server.transfer_ended.set()
+
+
+def _speaks(connection: socket.socket) -> bool:
+    """Whether an A-ASSOCIATE-RQ is coming. A probe ends here, before it has cost anything."""
+    connection.settimeout(REQUEST_SECONDS)
+    try:
+        return connection.recv(1, socket.MSG_PEEK) == b"\x01"
+    except OSError:
+        return False
+
+
+def _contexts(request: A_ASSOCIATE) -> list[PresentationContext]:
+    """Any storage class, private ones too: a refusal would fail the scanner's whole job."""
+    contexts = {}
+    for proposed in request.presentation_context_definition_list:
+        sop_class = proposed.abstract_syntax
+        served = StorageServiceClass, VerificationServiceClass, ServiceClass
+        if sop_class and sop_class not in _DECLINED and uid_to_service_class(sop_class) in served:
+            # In order of preference, so that no sender is asked to compress with loss.
+            syntaxes = [*UNCOMPRESSED, *COMPRESSED]
+            if sop_class != CTImageStorage:
+                unusable = {*syntaxes, DeflatedExplicitVRLittleEndian}
+                syntaxes += [s for s in AllTransferSyntaxes if s not in unusable]
+            contexts[sop_class] = syntaxes
+    return [build_context(sop_class, syntaxes) for sop_class, syntaxes in contexts.items()]
+
+
+def _file_meta(sop_class_uid: str, sop_instance_uid: str, transfer_syntax: str) -> bytes:
+    """The start of a DICOM file. Through pydicom, it would take as long as the synced write."""
+    uids = {
+        2: sop_class_uid,
+        3: sop_instance_uid,
+        16: transfer_syntax,
+        18: PYDICOM_IMPLEMENTATION_UID,
+    }
+    group = struct.pack("<HH2sxxIBB", 2, 1, b"OB", 2, 0, 1)
+    for element, uid in uids.items():
+        value = uid.encode() + bytes(len(uid.encode()) % 2)
+        group += struct.pack("<HH2sH", 2, element, b"UI", len(value)) + value
+    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(group)) + group

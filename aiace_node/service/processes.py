@@ -1,0 +1,117 @@
+"""What each of the node's processes does, from its start until SIGTERM."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from aiace_node.errors import InputError
+from aiace_node.intake.completion import judge_forever
+from aiace_node.intake.folder import WatchedFolder
+from aiace_node.intake.scp import Listener
+from aiace_node.intake.transfer import Sender, Transfer
+from aiace_node.pipeline.worker import STOP_GRACE_SECONDS, working
+from aiace_node.store import presence
+from aiace_node.store.node import open_node
+
+log = logging.getLogger(__name__)
+
+WORKER_NICENESS = 5
+
+
+def receive(settings_path: Path) -> None:
+    node = open_node(settings_path)
+    data_dir, dicom = node.settings.data_dir, node.settings.dicom
+    transfer_ended = threading.Event()
+    with presence.exclusive(data_dir, "receiver"):
+        Transfer.recover_all(node.store)
+        listener = Listener(node, transfer_ended)
+        _in_background(lambda: listener.serve_forever(poll_interval=0.2))
+        _in_background(lambda: judge_forever(node, transfer_ended))
+        for name, source in node.settings.sources.items():
+            if source.folder:
+                sender = Sender(name, node.settings.quiet_seconds(name))
+                watched = WatchedFolder(node.store, source.folder, sender, transfer_ended)
+                _in_background(watched.watch_forever)
+        with presence.ready(data_dir, "receiver"):
+            log.info("receiving as %s on %s:%d", dicom.ae_title, dicom.host, dicom.port)
+            _wait_for_sigterm()
+        listener.stop(STOP_GRACE_SECONDS)
+
+
+def work(settings_path: Path) -> None:
+    node = open_node(settings_path)
+    data_dir = node.settings.data_dir
+    # Two processes with one executor id would take over each other's running jobs.
+    with presence.exclusive(data_dir, "worker"), working(node, "main"):
+        _wait_for_sigterm()
+
+
+def serve_web(settings_path: Path) -> None:
+    from aiace_node.web.server import run  # Only this process needs the editor's network.
+
+    run(settings_path)
+
+
+ROLES = {"receiver": receive, "worker": work, "web": serve_web}
+
+
+def run_role(role: str, settings_path: Path) -> None:
+    """The whole life of a child of the supervisor."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us all; the supervisor acts.
+    start_logging()
+    if role == "worker":
+        # Before any thread starts, so that all inherit it: a click must not wait for a job.
+        os.nice(WORKER_NICENESS)
+    _in_background(_exit_with_parent)
+    code = 0
+    try:
+        ROLES[role](settings_path)
+    except InputError as error:
+        log.error("%s", error)
+        code = os.EX_CONFIG
+    except Exception:
+        log.exception("%s failed", role)
+        code = 1
+    sys.stderr.flush()
+    os._exit(code)  # Not waiting for stalled connections: all that matters is on disk.
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(processName)s: %(message)s")
+    logging.getLogger("aiace_node").setLevel(logging.INFO)
+    # Their complaints quote attribute values, and so patients' names.
+    logging.getLogger("pydicom").setLevel(logging.CRITICAL)
+    logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module="pydicom")
+
+
+def _in_background(loop: Callable[[], object]) -> None:
+    """Run something that the process is of no use without; if it fails, the process restarts."""
+
+    def run() -> None:
+        try:
+            loop()
+        except Exception:
+            log.exception("a background thread failed")
+            os._exit(1)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _wait_for_sigterm() -> None:
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    stop.wait()
