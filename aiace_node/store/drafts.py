@@ -182,21 +182,9 @@ def open_shared(
                 "images that stayed the same were kept: check every structure again."
             )
     else:
-        draft = _successor(session, series, draft)
+        draft = Draft(series_uid=series.uid, series_revision=series.revision)
+        session.add(draft)
+        session.flush()
     draft.series_revision, draft.result_id = place
     lay_on(session, draft, beneath)
-    return draft
-
-
-def _successor(session: Session, series: Series, earlier: Draft | None) -> Draft:
-    """A second round of editing adds to the first one's clicks, time and rejections for QA."""
-    draft = Draft(series_uid=series.uid, series_revision=series.revision)
-    session.add(draft)
-    session.flush()
-    newest = newest_result(session, series)
-    if earlier and newest and newest.kind == "accepted":
-        draft.seconds = earlier.seconds
-        for row in structures_of(session, earlier).values():
-            kept = {"rejected": row.rejected, "clicks": row.clicks, "color": row.color}
-            session.add(DraftStructure(draft_id=draft.id, name=row.name, position=0, **kept))
     return draft

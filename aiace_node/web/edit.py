@@ -3,6 +3,7 @@
 import time
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from aiace_node.dicom.series import MAX_SLICES
@@ -11,9 +12,11 @@ from aiace_node.store.tokens import User
 from aiace_node.web import wire
 from aiace_node.web.context import WebNode
 from aiace_node.web.held_ct import held_ct
-from aiace_node.web.refusals import Refusal, invalid
+from aiace_node.web.refusals import Refusal
 
 router = APIRouter(tags=["Editing"])
+
+MOST_CLICKS_ON_THE_LOOP = 8
 
 _EXAMPLE = {
     "series_uid": "1.2.3",
@@ -65,15 +68,17 @@ async def edit(body: EditRequest, request: Request) -> Response:
 
     Coordinates are DICOM patient millimetres.
     """
-    # This runs on the event loop on purpose: a click is shorter than two hops between threads are
-    # worth, and the network is always called from the thread that it was warmed on.
-    started = time.perf_counter()
     node: WebNode = request.app.state.node
-    user: User = request.user
+    if body.new_clicks > MOST_CLICKS_ON_THE_LOOP:
+        return await run_in_threadpool(_edit, node, request.user, body)
+    # Hopping to a thread and back would cost a click more than waiting for it costs anybody else.
+    return _edit(node, request.user, body)
+
+
+def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
+    started = time.perf_counter()
     if user.series_uid not in (None, body.series_uid):
         raise Refusal(403, "This link opens one case only.", "series_uid")
-    if body.new_clicks > len(body.clicks):
-        raise invalid("new_clicks", f"is more than the number of clicks, {len(body.clicks)}")
     ct = held_ct(node.store, body.series_uid)
     changed = node.editor.edit(
         ct.grid,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, FailFast, Field
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from aiace_node.dicom.header import MAX_POSITION_MM
@@ -25,8 +25,8 @@ Millimetres = Annotated[
     float, Field(strict=True, allow_inf_nan=False, ge=-MAX_POSITION_MM, le=MAX_POSITION_MM)
 ]
 Point = tuple[Millimetres, Millimetres, Millimetres]
-Points = Annotated[list[Point], FailFast(), Field(max_length=MAX_SLICE_POINTS)]
-Polygons = Annotated[list[Points], FailFast(), Field(max_length=MAX_POLYGONS)]
+Points = Annotated[list[Point], Field(fail_fast=True, max_length=MAX_SLICE_POINTS)]
+Polygons = Annotated[list[Points], Field(fail_fast=True, max_length=MAX_POLYGONS)]
 Uid = Annotated[str, Field(max_length=64, pattern=r"^[0-9.]+$")]
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=_ONE_LINE)]
 Reason = Annotated[str, Field(max_length=500, pattern=_ONE_LINE)]
@@ -44,7 +44,7 @@ class ClickBody(Body):
     kind: Kind = "boundary"
 
 
-Clicks = Annotated[list[ClickBody], FailFast(), Field(max_length=MAX_CLICKS)]
+Clicks = Annotated[list[ClickBody], Field(fail_fast=True, max_length=MAX_CLICKS)]
 
 
 def read_contours(

@@ -1,0 +1,109 @@
+"""A draft's contours: the structures beneath it, the edits on top, and what the two add up to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json, to_json
+from sqlalchemy.orm import Session
+
+from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set, snap
+from aiace_node.geometry.image import Grid
+from aiace_node.geometry.structure import Contours, Polygon, Structure
+from aiace_node.store import drafts
+from aiace_node.store.database import Store
+from aiace_node.store.drafts import Draft, DraftStructure
+from aiace_node.store.tables import Result
+from aiace_node.web.held_ct import HeldCt
+
+
+@dataclass(frozen=True)
+class Layered:
+    row: DraftStructure
+    beneath: Structure
+    edits: dict[float, dict[str, Any]]
+    """By z, as the browser saved them: contours, clicks and pinned."""
+
+    @property
+    def contours(self) -> Contours:
+        if self.row.rejected:
+            return {}
+        edited = {z: _polygons(edit["contours"]) for z, edit in self.edits.items()}
+        return {z: plane for z, plane in {**self.beneath.contours, **edited}.items() if plane}
+
+    @property
+    def is_edited(self) -> bool:
+        return not same_contours(self.contours, self.beneath.contours)
+
+    @property
+    def outcome(self) -> Structure:
+        if not self.is_edited:
+            return self.beneath
+        # The model's remark was about the contour that it drew.
+        return replace(
+            self.beneath, contours=self.contours, algorithm="SEMIAUTOMATIC", description=""
+        )
+
+
+def layers_of(
+    session: Session, draft: Draft, beneath: Sequence[Structure], ct: HeldCt
+) -> list[Layered]:
+    by_name = {structure.name: structure for structure in beneath}
+    z_of = {
+        one.header.digest: float(z) for one, z in zip(ct.series.slices, ct.grid.z_mm, strict=True)
+    }
+    layers = {}
+    for name, row in drafts.structures_of(session, draft).items():
+        red, green, blue = bytes.fromhex(row.color)
+        new = Structure(name, {}, (red, green, blue), roi_type="", algorithm="")
+        layers[name] = Layered(row, by_name.get(name, new), {})
+    for piece in drafts.slices_of(session, draft):
+        if piece.image_digest in z_of:
+            layers[piece.name].edits[z_of[piece.image_digest]] = piece.content
+    return list(layers.values())
+
+
+def structures_beneath(store: Store, session: Session, draft: Draft, grid: Grid) -> list[Structure]:
+    if draft.observer:
+        return _unpack(draft.handed_over or "[]")
+    result = session.get(Result, draft.result_id) if draft.result_id else None
+    return structures_in(store, result, grid)
+
+
+def structures_in(store: Store, result: Result | None, grid: Grid) -> list[Structure]:
+    return on_grid(read_structure_set(store.path(result.path)), grid) if result else []
+
+
+def on_grid(structure_set: StructureSet, grid: Grid) -> list[Structure]:
+    return [snap(structure, grid)[0] for structure in structure_set.structures]
+
+
+def same_contours(first: Contours, second: Contours) -> bool:
+    return first.keys() == second.keys() and all(
+        len(first[z]) == len(second[z]) and all(map(np.array_equal, first[z], second[z]))
+        for z in first
+    )
+
+
+def pack(structures: Sequence[Structure]) -> str:
+    """A hand-over's structures as text. Unlike DICOM's decimal strings, it keeps every bit."""
+    packed = []
+    for one in structures:
+        planes = [(z, [polygon.tolist() for polygon in plane]) for z, plane in one.contours.items()]
+        packed.append((one.name, one.color, one.description, planes))
+    return to_json(packed).decode()
+
+
+def _unpack(text: str) -> list[Structure]:
+    structures = []
+    for name, color, remark, planes in from_json(text):
+        contours = {z: _polygons(plane) for z, plane in planes}
+        structures.append(
+            Structure(name, contours, tuple(color), roi_type="", description=remark, algorithm="")
+        )
+    return structures
+
+
+def _polygons(plane: Sequence[Sequence[Sequence[float]]]) -> list[Polygon]:
+    return [np.ascontiguousarray(np.array(points)[:, :2]) for points in plane]
