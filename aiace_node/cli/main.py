@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "qa": "qa:app",
     "token": "token:app",
     "train": "train:train",
+    "evaluate": "evaluate:evaluate",
 }
 
 

@@ -19,7 +19,7 @@ def smooth_noise(
 
 
 def warp(planes: Tensor, rows: Tensor, columns: Tensor, mode: str = "bilinear") -> Tensor:
-    """Sample (slice, row, column) planes at pixel positions, one set for all slices or each's own."""
+    """Sample (slice, row, column) planes at pixel positions, shared or by slice."""
     at = (
         torch.stack([(2 * columns + 1) / planes.shape[2], (2 * rows + 1) / planes.shape[1]], -1) - 1
     )

@@ -1,0 +1,115 @@
+"""The editing test of Bai et al. (Radiology: AI, 2022): click the largest error until it passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiace_node.editing.marks import Mark
+from aiace_node.editing.pins import is_met
+from aiace_node.editing.request import Click, Spread
+from aiace_node.geometry.image import Floats, Grid, Image, Mask
+from aiace_node.geometry.metrics import border_distances, dice, mask_hd95_mm
+from aiace_node.geometry.raster import rasterise, rasterise_slice
+from aiace_node.geometry.structure import Contours
+from aiace_node.geometry.trace import trace_slice
+from aiace_node.training.clicks import Clinician, jitter
+
+Edit = Callable[[Contours, Sequence[Click], Spread | None], Contours]
+"""Any editor, on a CT that it knows: the contours, the slice's clicks, and the slices changed."""
+
+PASS_HD95_MM = 2.5
+MOST_CLICKS = 20
+SCORED_CLICKS = 3
+FEWEST_PIXELS = 25
+MOST_ORGAN_CLICKS = 300
+
+
+@dataclass(frozen=True)
+class Trial:
+    dice: list[float]
+    """After 0 to 3 clicks."""
+    hd95_mm: list[float]
+    clicks: int
+    """To pass: 0 for a slice that passed from the start, 20 for a failure."""
+    failed: bool
+
+
+def scored_slices(truth: Image) -> list[int]:
+    return np.flatnonzero(truth.voxels.sum(axis=(1, 2)) >= FEWEST_PIXELS).tolist()
+
+
+def try_slice(
+    edit: Edit,
+    truth: Image,
+    start: Contours,
+    index: int,
+    by_area: bool = False,
+    jitter_mm: float = 0,
+) -> Trial:
+    """`by_area`: inside and outside clicks, in place of boundary clicks."""
+    grid, true = truth.grid, truth.voxels[index]
+    z_mm, rng = float(grid.z_mm[index]), np.random.default_rng(index)
+    clinician = Clinician(grid, trace_slice(true, grid))
+    choose = clinician.area_click if by_area else clinician.boundary_click
+    polygons = start.get(z_mm, [])
+    clicks: list[Click] = []
+    dices, errors_mm = [], []
+    for done in range(MOST_CLICKS + 1):
+        drawn = rasterise_slice(polygons, grid)
+        dices.append(dice(drawn, true))
+        errors_mm.append(mask_hd95_mm(drawn, true, grid.spacing_mm[::-1]))
+        if done == MOST_CLICKS or (done >= SCORED_CLICKS and min(errors_mm) < PASS_HD95_MM):
+            break
+        if mark := choose(polygons):
+            clicks.append(_click(jitter(mark, jitter_mm, rng), z_mm, grid))
+            polygons = edit({z_mm: polygons} if polygons else {}, clicks, None)[z_mm]
+    passed = [done for done, error_mm in enumerate(errors_mm) if error_mm < PASS_HD95_MM]
+    scored = slice(SCORED_CLICKS + 1)
+    return Trial(dices[scored], errors_mm[scored], min(passed, default=MOST_CLICKS), not passed)
+
+
+def try_organ(edit: Edit, truth: Image, start: Contours, spread: bool) -> int:
+    """Clicks until the 3D HD95 passes, each on the slice that holds the largest 3D error.
+
+    With `spread`, edits carry to other slices, except those that have been clicked on.
+    """
+    grid, contours = truth.grid, dict(start)
+    spacing_mm = (float(np.median(grid.thickness_mm)), *grid.spacing_mm[::-1])
+    drawn = rasterise(contours, grid)
+    clicks: dict[float, list[Click]] = {}
+    for done in range(MOST_ORGAN_CLICKS):
+        hd95_mm, worst_mm = _errors_by_slice(drawn, truth.voxels, spacing_mm)
+        if hd95_mm < PASS_HD95_MM:
+            return done
+        for index in np.argsort(-worst_mm)[: np.count_nonzero(worst_mm)]:
+            z_mm = float(grid.z_mm[index])
+            clinician = Clinician(grid, trace_slice(truth.voxels[index], grid))
+            mark = clinician.boundary_click(contours.get(z_mm, []))
+            # Nobody goes on clicking where the outline already is.
+            if mark and not is_met(contours.get(z_mm, []), mark, min(grid.spacing_mm)):
+                break
+        else:
+            break
+        reach = Spread((grid.z_mm[0], grid.z_mm[-1]), tuple(clicks)) if spread else None
+        clicks.setdefault(z_mm, []).append(_click(mark, z_mm, grid))
+        for changed_mm, polygons in edit(contours, clicks[z_mm], reach).items():
+            contours[changed_mm] = polygons
+            drawn[grid.slice_at(changed_mm)] = rasterise_slice(polygons, grid)
+    return MOST_ORGAN_CLICKS
+
+
+def _errors_by_slice(drawn: Mask, true: Mask, spacing_mm: Sequence[float]) -> tuple[float, Floats]:
+    """The 3D HD95, and each slice's largest 3D error."""
+    if not drawn.any():
+        return np.inf, true.sum(axis=(1, 2), dtype=np.float64)
+    worst_mm, directed = np.zeros(len(true)), border_distances(drawn, true, spacing_mm)
+    for voxels, apart_mm in directed:
+        np.maximum.at(worst_mm, voxels[:, 0], apart_mm)
+    return max(np.percentile(apart_mm, 95) for _, apart_mm in directed), worst_mm
+
+
+def _click(mark: Mark, z_mm: float, grid: Grid) -> Click:
+    last = (grid.columns - 1, grid.rows - 1)
+    x_mm, y_mm = np.clip(mark.xy_mm, grid.origin_mm, grid.to_mm(last)).tolist()
+    return Click((x_mm, y_mm, z_mm), mark.kind)
