@@ -137,7 +137,8 @@ def _clicked_slice(grid: Grid, clicks: Sequence[Click]) -> int:
 def _by_slice(grid: Grid, contours: Contours) -> dict[int, list[Polygon]]:
     outlines: dict[int, list[Polygon]] = {}
     for z_mm, polygons in contours.items():
-        outlines.setdefault(_slice_at(grid, z_mm, "contours"), []).extend(polygons)
+        areas = [polygon for polygon in polygons if len(polygon) > 2]
+        outlines.setdefault(_slice_at(grid, z_mm, "contours"), []).extend(areas)
     return outlines
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aiace_node.editing.marks import Mark, points, surviving
+from aiace_node.editing.marks import Mark, are_close, points, surviving
 from aiace_node.editing.pins import ON_OUTLINE_PIXELS, contains, is_met, obey, pin
 from aiace_node.editing.splice import answer_field, splice
 from aiace_node.editing.window import Plane, View
@@ -16,22 +16,24 @@ from aiace_node.geometry.structure import Polygon
 def standing(plane: Plane, earlier: Sequence[Mark], new: Sequence[Mark]) -> list[Mark]:
     """The earlier marks that still count once `new` is made.
 
-    Requests hold no state, so the outline itself tells what a later mark of the opposite sense has
-    undone: an inside or outside mark that is no longer true, and a boundary mark that an inside or
-    outside mark has left without an outline.
+    Requests hold no state, so the outline itself tells what a later mark has undone: an inside or
+    outside mark that is no longer true, and a boundary mark that has lost its outline to a close
+    mark or to one of another kind.
     """
     alive = set(surviving([*earlier, *new], plane.pixel_mm)) - set(new)
-    apart_mm = nearest_on_outline(plane.polygons, points(earlier))[0]
-    last_area_mark = max((i for i, m in enumerate(earlier) if m.kind != "boundary"), default=-1)
-    kept = []
-    for index, mark in enumerate(earlier):
-        if mark.kind == "boundary":
-            holds = index > last_area_mark or apart_mm[index] <= ON_OUTLINE_PIXELS * plane.pixel_mm
-        else:
-            holds = is_met(plane.polygons, mark, plane.pixel_mm)
-        if holds and mark in alive:
-            kept.append(mark)
-    return kept
+    xy_mm = points(earlier)
+    on_outline = nearest_on_outline(plane.polygons, xy_mm)[0] <= ON_OUTLINE_PIXELS * plane.pixel_mm
+
+    def holds(index: int) -> bool:
+        if earlier[index].kind != "boundary":
+            return is_met(plane.polygons, earlier[index], plane.pixel_mm)
+        later = slice(index + 1, None)
+        return bool(on_outline[index]) or (
+            all(mark.kind == "boundary" for mark in earlier[later])
+            and not are_close(xy_mm[later], xy_mm[index], plane.pixel_mm).any()
+        )
+
+    return [mark for index, mark in enumerate(earlier) if mark in alive and holds(index)]
 
 
 def outline_after(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from aiace_node.editing.request import Kind
-from aiace_node.geometry.image import Floats
+from aiace_node.geometry.image import Floats, Mask
 
-REPLACES_PIXELS = 2.0
+_REPLACES_PIXELS = 2.0
 _STROKE_GAP_MM = 8.0
 
 
@@ -21,6 +21,11 @@ def points(marks: Sequence[Mark], kind: Kind | None = None) -> Floats:
     return np.array([m.xy_mm for m in marks if kind in (None, m.kind)], np.float64).reshape(-1, 2)
 
 
+def are_close(older_mm: Floats, newer_mm: Floats, pixel_mm: float) -> Mask:
+    """Which of the older points the newer one is close enough to replace."""
+    return np.asarray(np.hypot(*(older_mm - newer_mm).T) <= _REPLACES_PIXELS * pixel_mm)
+
+
 def surviving(marks: Sequence[Mark], pixel_mm: float) -> list[Mark]:
     """The marks that no newer one replaces, oldest first.
 
@@ -29,8 +34,7 @@ def surviving(marks: Sequence[Mark], pixel_mm: float) -> list[Mark]:
     xy_mm, alive = points(marks), np.ones(len(marks), dtype=np.bool_)
     for index in reversed(range(len(marks))):
         if alive[index]:
-            apart_mm = np.hypot(*(xy_mm[:index] - xy_mm[index]).T)
-            alive[:index] &= apart_mm > REPLACES_PIXELS * pixel_mm
+            alive[:index] &= ~are_close(xy_mm[:index], xy_mm[index], pixel_mm)
     return [mark for mark, lives in zip(marks, alive, strict=True) if lives]
 
 
