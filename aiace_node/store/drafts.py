@@ -75,8 +75,8 @@ class DraftSlice(Base):
         ForeignKey("drafts.id", ondelete="CASCADE"), primary_key=True
     )
     name: Mapped[str] = mapped_column(primary_key=True)
-    image_digest: Mapped[str] = mapped_column(primary_key=True)
-    """Ties the edit to the patient, place and pixels that it was drawn on."""
+    image_path: Mapped[str] = mapped_column(primary_key=True)
+    """The file that it was drawn on. Files never change, but a UID or a z can be sent again."""
     content: Mapped[dict[str, Any]]
 
 

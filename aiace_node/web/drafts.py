@@ -140,8 +140,8 @@ def _apply(session: Session, draft: Draft, ct: HeldCt, change: Change, field: st
     for number, piece in enumerate(change.slices):
         place = f"{field}.slices.{number}"
         z_mm = wire.slice_z(piece.z, ct.grid, f"{place}.z")
-        digest = ct.series.slices[int(ct.grid.z_mm.searchsorted(z_mm))].header.digest
-        session.execute(own_slices.filter_by(image_digest=digest))
+        path = ct.stored_paths[int(ct.grid.z_mm.searchsorted(z_mm))]
+        session.execute(own_slices.filter_by(image_path=path))
         if piece.contours is None:
             continue
         contours = wire.read_contours(piece.contours, ct.grid, f"{place}.contours")
@@ -149,9 +149,7 @@ def _apply(session: Session, draft: Draft, ct: HeldCt, change: Change, field: st
             raise invalid(f"{place}.contours", f"they are not all on the slice at z = {z_mm:g}")
         content = wire.write_slices({z_mm: contours.get(z_mm, [])})[0]
         content |= piece.model_dump(include={"clicks", "pinned"})
-        session.add(
-            DraftSlice(draft_id=draft.id, name=row.name, image_digest=digest, content=content)
-        )
+        session.add(DraftSlice(draft_id=draft.id, name=row.name, image_path=path, content=content))
     if change.removed:
         session.execute(own_slices)
         session.delete(row)

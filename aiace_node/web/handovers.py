@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from aiace_node.geometry.image import Grid
-from aiace_node.geometry.keyhole import encloses, split_keyholes
+from aiace_node.geometry.keyhole import nesting_depths, split_keyholes
 from aiace_node.geometry.structure import Contours, Structure
 from aiace_node.store import drafts, tokens
 from aiace_node.store.drafts import Draft
@@ -162,7 +162,7 @@ def _outermost_first(contours: Contours) -> list[dict[str, Any]]:
     """Adding and subtracting in this order rebuilds islands within holes too."""
     listed = []
     for z_mm, plane in sorted(contours.items()):
-        depths = encloses(plane).sum(axis=0)
+        depths = nesting_depths(plane)
         for index in depths.argsort(kind="stable"):
             points = wire.write_points(plane[index], z_mm)
             listed.append({"z": z_mm, "hole": bool(depths[index] % 2), "points": points})

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 from sqlalchemy import bindparam, select
 
@@ -25,6 +26,7 @@ _VERSION = select(Series.revision, Series.received_at).where(Series.uid == bindp
 class HeldCt:
     series: CtSeries
     revision: int
+    data_dir: Path
 
     @property
     def grid(self) -> Grid:
@@ -33,6 +35,11 @@ class HeldCt:
     @property
     def uid(self) -> str:
         return self.series.header.series_uid
+
+    @cached_property
+    def stored_paths(self) -> list[str]:
+        """Of each slice, relative to the data folder."""
+        return [str(path.relative_to(self.data_dir)) for path, _ in self.series.slices]
 
     def read_slice(self, index: int) -> Hounsfield:
         return _read_slice(self.series, index)
@@ -57,7 +64,7 @@ def held_ct(store: Store, series_uid: str) -> HeldCt:
 @lru_cache(SERIES_KEPT)
 def _load(store: Store, series_uid: str, _revision: int, _received_at: datetime) -> HeldCt:
     """The time of arrival is in the key because an erased series starts its revisions afresh."""
-    return HeldCt(*load_ct(store, series_uid))
+    return HeldCt(*load_ct(store, series_uid), store.data_dir)
 
 
 @lru_cache(SLICES_KEPT)

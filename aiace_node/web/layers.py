@@ -50,17 +50,15 @@ def layers_of(
     session: Session, draft: Draft, beneath: Sequence[Structure], ct: HeldCt
 ) -> list[Layered]:
     by_name = {structure.name: structure for structure in beneath}
-    z_of = {
-        one.header.digest: float(z) for one, z in zip(ct.series.slices, ct.grid.z_mm, strict=True)
-    }
+    z_of = dict(zip(ct.stored_paths, ct.grid.z_mm.tolist(), strict=True))
     layers = {}
     for name, row in drafts.structures_of(session, draft).items():
         red, green, blue = bytes.fromhex(row.color)
         new = Structure(name, {}, (red, green, blue), roi_type="", algorithm="")
         layers[name] = Layered(row, by_name.get(name, new), {})
     for piece in drafts.slices_of(session, draft):
-        if piece.image_digest in z_of:
-            layers[piece.name].edits[z_of[piece.image_digest]] = piece.content
+        if piece.image_path in z_of:
+            layers[piece.name].edits[z_of[piece.image_path]] = piece.content
     return list(layers.values())
 
 

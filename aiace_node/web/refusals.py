@@ -50,6 +50,8 @@ def answer(error: Exception) -> Response:
             refusal = first_fault([one | {"loc": one["loc"][1:]} for one in error.errors()[:1]])
         case EditError():
             refusal = Refusal(422, str(error), error.field)
+        case HTTPException(status_code=400):  # FastAPI's answer to bytes that it cannot decode
+            refusal = invalid("body", "is not valid JSON in UTF-8")
         case HTTPException():
             refusal = Refusal(error.status_code, error.detail)
         case UnknownSeriesError():

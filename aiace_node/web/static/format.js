@@ -1,8 +1,11 @@
 // DICOM values and times, as people read them.
 
 export function personName(dicomName) {
-  const [family, ...given] = dicomName.replace(/^=+/, "").split("=")[0].split("^");
-  return [family, given.join(" ").trim()].filter(Boolean).join(", ") || "(no name)";
+  const spellings = dicomName.split("=").map((spelling) => {
+    const [family, ...given] = spelling.split("^");
+    return [family, given.join(" ").trim()].filter(Boolean).join(", ");
+  });
+  return spellings.filter(Boolean).join("=") || "(no name)";
 }
 
 export const dicomDate = (date) => date.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");

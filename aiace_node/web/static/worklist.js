@@ -51,19 +51,30 @@ function row(series, user, refresh) {
     [series.protocol || h("span.quiet", {}, "No protocol name"), detail(scan)],
     [moment(series.received_at), detail(series.source)],
     [series.rule_name],
-    [badge(STATES[series.state]), detail(series.reason), series.warnings.map((text) => detail(text, "warn"))],
+    [badge(STATES[series.state])],
     deliveries,
-    review ? [badge(REVIEWS[review.state]), detail(review.updated_by), detail(review.reason)] : [],
+    review ? [badge(REVIEWS[review.state]), detail(review.updated_by)] : [],
     [h(".controls", {}, controls)],
   ];
-  return h("tr", {}, cells.map((content) => h("td", {}, ...content)));
+  const notes = [
+    detail(series.reason, "reason"),
+    detail(series.warnings.join("  ·  "), "warn"),
+    detail(review?.reason && `Rejected: ${review.reason}`, "bad"),
+  ];
+  return h(
+    "tbody",
+    {},
+    h("tr", {}, cells.map((content) => h("td", {}, content))),
+    notes.some(Boolean) && h("tr.notes", {}, h("td"), h("td", { colSpan: cells.length - 1 }, notes)),
+  );
 }
 
 export async function showWorklist(page, user, signal) {
   let [filter, offset, asked, shown] = ["All", 0, 0, ""];
   const search = h("input", { type: "search", placeholder: "Search name, ID or protocol", maxLength: 200, oninput: () => turnTo(0) });
   const filters = Object.keys(FILTERS).map((name) => h("button", { onclick: () => turnTo(0, name) }, name));
-  const [rows, trouble, nothing] = [h("tbody"), h("p.notice", { role: "status" }), h(".empty")];
+  const head = h("thead", {}, h("tr", {}, COLUMNS.map((name) => h("th", {}, name))));
+  const [table, trouble, nothing] = [h("table", {}, head), h("p.notice", { role: "status" }), h(".empty")];
   const newer = h("button", { onclick: () => turnTo(offset - PAGE) }, "Newer");
   const older = h("button", { onclick: () => turnTo(offset + PAGE) }, "Older");
 
@@ -95,11 +106,10 @@ export async function showWorklist(page, user, signal) {
     // Rows that are rebuilt lose the focus and any selected text.
     if (JSON.stringify(list) === shown) return;
     shown = JSON.stringify(list);
-    fill(rows, list.slice(0, PAGE).map((series) => row(series, user, refresh)));
+    fill(table, head, list.slice(0, PAGE).map((series) => row(series, user, refresh)));
   }
 
   await refresh();
-  const table = h("table", {}, h("thead", {}, h("tr", {}, COLUMNS.map((name) => h("th", {}, name)))), rows);
   const top = h(".filters", {}, search, filters);
   fill(page, h(".worklist", {}, top, trouble, table, nothing, h(".filters", {}, newer, older)));
   repeat(refresh, REFRESH_MS, signal);

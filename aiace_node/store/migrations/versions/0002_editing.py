@@ -83,12 +83,12 @@ def upgrade() -> None:
         "draft_slices",
         sa.Column("draft_id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("image_digest", sa.Text(), nullable=False),
+        sa.Column("image_path", sa.Text(), nullable=False),
         sa.Column("content", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
             ["draft_id"], ["drafts.id"], name="fk_draft_slices_draft_id", ondelete="CASCADE"
         ),
-        sa.PrimaryKeyConstraint("draft_id", "name", "image_digest", name="pk_draft_slices"),
+        sa.PrimaryKeyConstraint("draft_id", "name", "image_path", name="pk_draft_slices"),
     )
     op.create_table(
         "draft_structures",
