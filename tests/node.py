@@ -150,6 +150,10 @@ class PlanningSystem:
             self.received.append(dataset)
         return status
 
+    def hang_up(self):
+        for association in self._ae.active_associations:
+            association.dul.socket.close()
+
     def structure_sets(self, series_uid):
         sets = [d for d in self.received if d.SOPClassUID == RTStructureSetStorage]
         return [d for d in sets if referenced_series(d).SeriesInstanceUID == series_uid]

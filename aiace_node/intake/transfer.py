@@ -49,6 +49,7 @@ class Transfer:
         self._store = store
         self._sender = sender
         self._folder = folder or f"spool/{now():%Y-%m-%d}/{uuid.uuid4().hex}"
+        self._started_at = now()
         self._files = 0
         self._unindexed: list[Spooled] = []
         self._last_at: dict[str, datetime] = {}
@@ -135,7 +136,7 @@ class Transfer:
                 sop_instance_uid for sop_instance_uid, _ in lost if sop_instance_uid
             ]
             arrival.fault = fault or (lost[0][1] if lost else None)
-            arrival.last_at = self._last_at.get(uid, arrival.first_at)
+            arrival.last_at = self._last_at.get(uid, self._started_at)
             arrival.is_open = False
             others = select(Arrival).where(Arrival.series_uid == uid, Arrival.is_open)
             if session.scalar(others) is None:
