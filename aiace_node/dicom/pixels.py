@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.pixels import get_decoder
-from pydicom.uid import UID, ExplicitVRBigEndian
+from pydicom.uid import ExplicitVRBigEndian
 
+from aiace_node.dicom.compressed import decompress
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.header import UNCOMPRESSED, ImageHeader, Plane, Rescale
 from aiace_node.dicom.series import CtSeries, turn_of
@@ -66,7 +66,7 @@ def _read_into(out: Hounsfield, header: ImageHeader, source: Path | bytes) -> No
     assert header.plane is not None and header.rescale is not None
     try:
         words = _words(_pixel_data(header, source), header, header.plane, header.rescale)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise DicomError(
             f"the pixels of image {header.sop_instance_uid} cannot be read ({error}); send it again"
         ) from error
@@ -92,20 +92,7 @@ def _words(data: bytes, header: ImageHeader, plane: Plane, rescale: Rescale) -> 
     if syntax in UNCOMPRESSED:
         dtype = ">u2" if syntax == ExplicitVRBigEndian else "<u2"
         return np.frombuffer(data, dtype, plane.rows * plane.columns).reshape(plane.rows, -1)
-    pixels, _ = get_decoder(UID(syntax)).as_array(
-        data,
-        index=0,
-        rows=plane.rows,
-        columns=plane.columns,
-        number_of_frames=1,
-        samples_per_pixel=1,
-        photometric_interpretation="MONOCHROME2",
-        bits_allocated=16,
-        bits_stored=rescale.bits_stored,
-        pixel_representation=int(rescale.signed),
-        pixel_keyword="PixelData",
-    )
-    return pixels.astype(np.uint16)
+    return decompress(data, syntax, plane, rescale)
 
 
 @lru_cache(maxsize=8)

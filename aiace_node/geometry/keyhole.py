@@ -32,6 +32,13 @@ def split_keyholes(polygons: Sequence[Polygon]) -> list[Polygon]:
     return [loop for polygon in polygons for loop in _split(polygon)]
 
 
+def nesting_depths(polygons: Sequence[Polygon]) -> NDArray[np.intp]:
+    """How many of the others each polygon lies inside. An odd number makes it a hole."""
+    if len(polygons) < 2:
+        return np.zeros(len(polygons), dtype=np.intp)
+    return np.asarray(encloses(polygons).sum(axis=0))
+
+
 def encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
     """At [i, j], whether polygon j lies inside polygon i."""
     points = np.concatenate(polygons)
@@ -73,7 +80,8 @@ def _split(polygon: Polygon) -> list[Polygon]:
     path: list[complex] = []
     place: dict[complex, int] = {}
     loops: list[list[complex]] = []
-    # Coming back to a vertex closes a loop. A channel's loop has two vertices, and goes.
+    # Coming back to a vertex closes a loop. A channel's has two vertices, or one where the hole
+    # touches the outline, and goes.
     for point in points.tolist():
         if (index := place.get(point)) is None:
             place[point] = len(path)
@@ -83,7 +91,8 @@ def _split(polygon: Polygon) -> list[Polygon]:
         for passed in path[index + 1 :]:
             del place[passed]
         del path[index + 1 :]
-    if all(len(loop) != 2 for loop in (path, *loops)):
+    loops.insert(0, path)
+    kept = [loop for loop in loops if len(loop) >= 3]
+    if len(kept) == len(loops) or (len(kept) == 1 and all(len(loop) != 2 for loop in loops)):
         return [polygon]
-    kept = (loop for loop in (path, *loops) if len(loop) >= 3)
     return [np.array(loop).view(np.float64).reshape(-1, 2) for loop in kept]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from aiace_node.geometry.image import Grid, Image, Mask
-from aiace_node.geometry.keyhole import encloses
+from aiace_node.geometry.keyhole import nesting_depths
 from aiace_node.geometry.structure import Contours, Polygon
 from aiace_node.geometry.trace import trace_slice
 
@@ -31,6 +31,7 @@ OVERHANG_MM = 16.0
 BOARD_MM = 60.0
 PATIENT_MM = 30.0
 LUNG_MM = 20.0
+LUNG_MM2 = 2500.0
 
 _AIR_HU = -1000
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
@@ -49,7 +50,7 @@ def body_outline(ct: Image) -> Contours:
 
     contours = {}
     for index in np.flatnonzero(patient.any(axis=(1, 2))):
-        box = _box_round(patient[index], 2 * shell + 2)
+        box = _box_round(patient[index] | cavities[index], 2 * shell + 2)
         plane = hu[index][box]
         body = _dilate(core[index][box] & _double(patient[index], box, plane.shape), shell)
         # The skin's partly filled pixels lie just beyond the dense ones.
@@ -97,12 +98,19 @@ def _erase_boards(hu: Hounsfield, pixel_mm: float) -> None:
 def _erase_if_board(above: Hounsfield, rows: Hounsfield, overhang: int) -> None:
     """A board is one even slab from the first of `rows`, with room air above both its ends."""
     dense = rows > DENSE_HU
-    gaps = np.flatnonzero(~np.concatenate([[False], dense[0], [False]]))
-    longest = (gaps[1:] - gaps[:-1]).argmax()
-    run = slice(gaps[longest], gaps[longest + 1] - 1)
+    solid = np.flatnonzero(dense[0])
+    if len(solid) == 0:
+        return
+    # Screw and pin holes do not end a board.
+    ends = np.concatenate([[-1], np.flatnonzero(solid[1:] - solid[:-1] > 4), [len(solid) - 1]])
+    longest = (ends[1:] - ends[:-1]).argmax()
+    run = slice(solid[ends[longest] + 1], solid[ends[longest + 1]] + 1)
     bare = (above[0, run] < ROOM_AIR_HU) & (above[2, run] < SKIN_HU)
     third = len(bare) // 3
     if third < 2 * overhang or min(bare[:third].sum(), bare[-third:].sum()) < overhang:
+        return
+    # Dark lungs over a flat back look the same, but have a chest wall beyond them.
+    if min(bare.argmax(), bare[::-1].argmax()) >= overhang:
         return
     cover = dense[:, run].mean(axis=1)
     depth = int((cover < 0.9).argmax())
@@ -143,22 +151,27 @@ def _cavities(patient: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
     enclosed[0] = False
     holes = enclosed[labels]
     filled = closed | holes
+    # Reaching into the surrounding tissue ties a cavity to it; the erosion spares the skin.
+    cavities = _dilate(holes, 2 * reach) & _erode(filled, 1)
 
-    # A lung that the field of view cuts open still has the patient round most of it. Foam has not.
     radius = max(round((LUNG_MM / pixel_mm - 1) / 2), 1)
-    lung = _dilate(_erode((hu > LUNG_HU) & ~filled, radius), radius)
-    for index in np.flatnonzero((lung & _dilate(filled, 1)).any(axis=(1, 2))):
-        labels, count = ndimage.label(lung[index])
-        rim = lung[index] & ~_erode(np.pad(lung[index], 1), 1)[1:-1, 1:-1]
-        held = rim & _dilate(filled[index], 3)
-        inside = np.bincount(labels[held], minlength=count + 1) > 0.6 * np.bincount(
-            labels[rim], minlength=count + 1
-        )
-        if inside.any():
-            cut = inside[labels]
-            filled[index] |= _erode(_dilate(cut | filled[index], reach), reach) & _dilate(cut, 3)
-            holes[index] |= cut
-    return _dilate(holes, 2 * reach) & _erode(filled, 1)
+    light = (hu > LUNG_HU) & ~filled
+    bulky = _dilate(_erode(light, radius), radius)
+    for index in np.flatnonzero((bulky & _dilate(filled, 1)).any(axis=(1, 2))):
+        if (lung := _cut_lungs(bulky[index], filled[index], pixel_mm)).any():
+            lung = _dilate(lung, radius) & light[index]
+            cavities[index] |= lung | (_dilate(lung, 2 * radius) & _erode(lung | filled[index], 1))
+    return cavities
+
+
+def _cut_lungs(light: Mask, patient: Mask, pixel_mm: float) -> Mask:
+    """A lung that the field of view cuts open has the patient round most of it; foam has not."""
+    labels, count = ndimage.label(light)
+    rim = light & _dilate(np.pad(~light, 1, constant_values=True), 1)[1:-1, 1:-1]
+    whole = np.bincount(labels[rim], minlength=count + 1)
+    touching = np.bincount(labels[rim & _dilate(patient, 2)], minlength=count + 1)
+    large = np.bincount(labels[light], minlength=count + 1) * pixel_mm**2 > LUNG_MM2
+    return np.asarray((large & (touching > 0.6 * whole))[labels])
 
 
 def _dilate(mask: Mask, steps: int) -> Mask:
@@ -203,6 +216,4 @@ def _double(halved: Mask, box: tuple[slice, slice], shape: tuple[int, ...]) -> M
 def _outermost(outlines: list[Polygon]) -> list[Polygon]:
     """Without holes, and without specks of a pixel or two beside the skin."""
     outlines = [outline for outline in outlines if len(outline) > 8]
-    if len(outlines) < 2:
-        return outlines
-    return [outlines[index] for index in np.flatnonzero(~encloses(outlines).any(axis=0))]
+    return [outlines[index] for index in np.flatnonzero(nesting_depths(outlines) == 0)]
