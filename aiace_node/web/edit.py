@@ -1,10 +1,14 @@
 """POST /api/v1/edit: clicks in, contours out. It holds no state."""
 
+import codecs
 import time
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, Field, ValidationError
 
 from aiace_node.dicom.series import MAX_SLICES
 from aiace_node.editing.request import Click, Spread
@@ -12,9 +16,7 @@ from aiace_node.store.tokens import User
 from aiace_node.web import wire
 from aiace_node.web.context import WebNode
 from aiace_node.web.held_ct import held_ct
-from aiace_node.web.refusals import Refusal
-
-router = APIRouter(tags=["Editing"])
+from aiace_node.web.refusals import Refusal, first_fault
 
 MOST_CLICKS_ON_THE_LOOP = 8
 
@@ -60,6 +62,24 @@ class EditedSlice(BaseModel):
 class EditAnswer(BaseModel):
     slices: list[EditedSlice]
     model_version: str
+
+
+class _DirectRoute(APIRoute):
+    """Parses and validates in one pass, and skips the solving of dependencies that it lacks."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Response:
+            text = (await request.body()).removeprefix(codecs.BOM_UTF8)
+            try:
+                body = EditRequest.model_validate_json(text)
+            except ValidationError as error:
+                raise first_fault(error.errors()) from None
+            return await edit(body, request)
+
+        return handle
+
+
+router = APIRouter(tags=["Editing"], route_class=_DirectRoute)
 
 
 @router.post("/edit", response_model=EditAnswer)

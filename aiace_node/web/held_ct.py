@@ -20,6 +20,7 @@ SERIES_KEPT = 16
 SLICES_KEPT = 128
 
 _VERSION = select(Series.revision, Series.received_at).where(Series.uid == bindparam("uid"))
+_cached_slice = lru_cache(SLICES_KEPT)(load_slice)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,8 @@ class HeldCt:
         return [str(path.relative_to(self.data_dir)) for path, _ in self.series.slices]
 
     def read_slice(self, index: int) -> Hounsfield:
-        return _read_slice(self.series, index)
+        """Shared with later calls, so not to be written to."""
+        return _cached_slice(self.series, index)
 
 
 def held_ct(store: Store, series_uid: str) -> HeldCt:
@@ -65,10 +67,3 @@ def held_ct(store: Store, series_uid: str) -> HeldCt:
 def _load(store: Store, series_uid: str, _revision: int, _received_at: datetime) -> HeldCt:
     """The time of arrival is in the key because an erased series starts its revisions afresh."""
     return HeldCt(*load_ct(store, series_uid), store.data_dir)
-
-
-@lru_cache(SLICES_KEPT)
-def _read_slice(series: CtSeries, index: int) -> Hounsfield:
-    pixels = load_slice(series, index)
-    pixels.flags.writeable = False
-    return pixels
