@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from aiace_node.cli.data import gather
 from aiace_node.cli.options import OptionalConfig, find_model
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from aiace_node.geometry.structure import Contours
     from aiace_node.training.cases import Case
     from aiace_node.training.editor_scores import Task
+    from aiace_node.training.records import Record
 
 
 def evaluate(
@@ -38,17 +40,16 @@ def evaluate(
 ) -> None:
     """Score a segmentation model or a click editor on contours that it did not train on."""
     stored = find_model(model, config)
-    cases = _cases(data, truth)
+    records = _records(data, truth)
     if stored.kind == "editor":
         from aiace_node.editing.editor import Editor
         from aiace_node.training.editor_scores import score_editor
 
-        scores = score_editor(Editor(stored), _tasks(cases, _starts(starts, data, truth, config)))
+        scores = score_editor(Editor(stored), _tasks(records, _starts(starts, data, truth, config)))
     else:
-        from aiace_node.models.segmenter import Segmenter
         from aiace_node.training.segmenter_scores import score_segmenter
 
-        scores = score_segmenter(Segmenter(stored), cases)
+        scores = score_segmenter(stored, records)
     if as_json:
         print(json.dumps(scores, indent=1))
     elif stored.kind == "editor":
@@ -57,27 +58,19 @@ def evaluate(
         _print_segmenter(scores)
 
 
-def _cases(data: Path, truth: Path | None) -> "Iterator[Case]":
-    from aiace_node.training.cases import Case, find_cases, read_case
+def _records(data: Path, truth: Path | None) -> "list[Record]":
+    from aiace_node.dicom.folder import read_folder
+    from aiace_node.training.dicom_records import series_record
 
-    if truth:
-        from aiace_node.dicom.folder import read_folder
-        from aiace_node.dicom.pixels import load_image
-        from aiace_node.training.dicom_cases import read_masks
-
-        series = read_folder(data)
-        return iter([Case(data.name, load_image(series), read_masks(truth, series))])
-    if not (folders := find_cases(data)):
-        raise InputError(f"{data} holds no case; for one DICOM CT, name its contours with --truth")
-    return map(read_case, folders)
+    return [series_record(read_folder(data), truth, data.name)] if truth else gather([data])
 
 
 def _tasks(
-    cases: "Iterator[Case]", starts: "Callable[[Case], Mapping[str, Contours]]"
+    records: "list[Record]", starts: "Callable[[Case], Mapping[str, Contours]]"
 ) -> "Iterator[Task]":
     from aiace_node.training.editor_scores import Task
 
-    for case in cases:
+    for case in (record.read() for record in records):
         for organ, start in starts(case).items():
             if organ in case.masks:
                 yield Task(organ, case.ct, case.masks[organ], start)
@@ -99,10 +92,7 @@ def _starts(
         return lambda case: {s.name: s.contours for s in segmenter.segment(case.ct).structures}
     if truth is None:
         raise InputError("--starts takes a path only for one DICOM CT, together with --truth")
-    from aiace_node.dicom.folder import read_folder
-    from aiace_node.training.dicom_cases import read_masks
-
-    masks = read_masks(path, read_folder(data))
+    masks = _records(data, path)[0].read().masks
     return lambda _: {name: trace(mask) for name, mask in masks.items()}
 
 

@@ -3,7 +3,6 @@
 import getpass
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from aiace_node.cli.export import export
 from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
+
+app.command()(export)
 
 
 def _folder(meaning: str) -> Any:
@@ -53,7 +56,7 @@ def compare(
         print(json.dumps({"structures": {o.organ: _as_json(o) for o in outcomes}}, indent=2))
         return
     header = "Structure", "Status", "Dice", "HD95", "Mean", "Surface Dice", "Added path"
-    _print_table((*header, "Adjustment (10th, 90th)", "Note"), map(_as_row, outcomes))
+    print_table((*header, "Adjustment (10th, 90th)", "Note"), map(_as_row, outcomes))
     print("Lengths are in mm. A positive adjustment enlarged the structure.")
 
 
@@ -139,16 +142,16 @@ def cases(
     if unknown := set(number or ()) - {case.number for case in chosen}:
         raise InputError(f"there is no case {min(unknown)}")
     keys = "patient_id", "patient_name", "model_version", "observer", "series_uid"
-    _print_table(
+    print_table(
         ("Case", "Reviewed", "Patient ID", "Name", "Model", "Observer", "CT series"),
         (
-            (str(c.number), f"{c.reviewed_at.astimezone():%F}", *(getattr(c, k) for k in keys))
+            (c.number, f"{c.reviewed_at.astimezone():%F}", *(getattr(c, k) for k in keys))
             for c in chosen
         ),
     )
     if not number and (unpaired := load_unpaired(store)):
         print()
-        _print_table(
+        print_table(
             ("Not paired", "Patient ID", "From", "Reason"),
             (
                 (f"{u.received_at.astimezone():%F}", u.patient_id, u.source, u.reason)
@@ -222,11 +225,3 @@ def _as_row(outcome: "Outcome") -> list[str]:
             f"{signed(m.median_mm)} ({signed(m.p10_mm)}, {signed(m.p90_mm)})",
         ]
     return [outcome.organ, outcome.status, *figures, "missed" if outcome.missed else outcome.note]
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    # Names come from DICOM, and must not reach the terminal as control codes.
-    lines = [["".join(filter(str.isprintable, cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from aiace_node.demo.patient import AIR_HU, save_average
-from aiace_node.geometry.image import Grid, Image
+from aiace_node.geometry.image import Floats, Grid, Image
 from aiace_node.geometry.measure import centre_mm
-from aiace_node.training.cases import find_cases, read_case
+from aiace_node.training.records import nifti_records
 
 _SCANS = 36
 _ORGANS = ("Parotid_L", "Parotid_R", "Bone_Mandible", "Brainstem")
@@ -59,7 +59,7 @@ def _lookup(volumes: Tensor, fractions: Tensor) -> Tensor:
 
 
 def _read_scans(folder: Path) -> _Scans:
-    cases = [read_case(path) for path in find_cases(folder)]
+    cases = [record.read() for record in nifti_records(folder)]
     cases = [case for case in cases if set(_ORGANS) <= case.masks.keys()]
     cases.sort(key=lambda case: -np.ptp(case.ct.grid.z_mm))
     rows = []
@@ -136,11 +136,15 @@ def _sharpen(blurred: Image) -> Image:
     tissue, soft = hu.clip(_FAT_HU), hu.clip(_FAT_HU, 110)
     air = hu - tissue
     tissue += 0.6 * (soft - ndimage.gaussian_filter(soft, (1, 3, 3)))
-    steep = tissue + 2 * (tissue - ndimage.gaussian_filter(tissue, (0.6, 1.5, 1.5)))
-    # Staying within the neighbours' range keeps halos off the bones.
-    low, high = ndimage.minimum_filter(tissue, (1, 5, 5)), ndimage.maximum_filter(tissue, (1, 5, 5))
-    hu = ndimage.gaussian_filter(steep.clip(low, high), (0, 0.55, 0.55)) + air
+    hu = ndimage.gaussian_filter(_steepen(tissue, 2) + _steepen(air, 4), (0, 0.55, 0.55))
     return Image(np.where(hu < -950, AIR_HU, hu), blurred.grid)
+
+
+def _steepen(hu: Floats, gain: float) -> Floats:
+    steep = hu + gain * (hu - ndimage.gaussian_filter(hu, (0.6, 1.5, 1.5)))
+    # Staying within the neighbours' range keeps halos off the edges.
+    low, high = ndimage.minimum_filter(hu, (1, 5, 5)), ndimage.maximum_filter(hu, (1, 5, 5))
+    return np.asarray(steep.clip(low, high))
 
 
 if __name__ == "__main__":

@@ -55,6 +55,11 @@ class Grid:
             return np.ones(len(self.z_mm))
         return np.asarray(np.gradient(self.z_mm))
 
+    @property
+    def steps_mm(self) -> tuple[float, float, float]:
+        """The usual distance between voxels along each array axis: z, y, x."""
+        return float(np.median(self.thickness_mm)), self.spacing_mm[1], self.spacing_mm[0]
+
     def to_pixels(self, xy_mm: ArrayLike) -> Floats:
         """(x, y) in millimetres to (column, row), whole at pixel centres."""
         return (np.asarray(xy_mm, dtype=np.float64) - self.origin_mm) / np.array(self.spacing_mm)

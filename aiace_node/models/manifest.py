@@ -19,6 +19,8 @@ class Label(_Part):
     """The 5th and 95th percentiles of the training contours."""
     pieces: PositiveInt = 1
     """How many separate 3D pieces the organ usually has."""
+    edge_hu: float | None = None
+    """For bone: near the network's outline, the edge is where the CT crosses this value."""
 
 
 class Relation(_Part):
@@ -46,6 +48,8 @@ class SegmentationManifest(_Manifest):
     """x, y, z."""
     labels: tuple[Label, ...] = Field(min_length=1)
     relations: tuple[Relation, ...] = ()
+    trained_on: tuple[str, ...] = ()
+    """A short digest of each training patient, so that comparisons can leave them out."""
 
 
 class EditorManifest(_Manifest):

@@ -40,6 +40,10 @@ class StoredModel:
             return [EXTERNAL, *(label.name for label in self.manifest.labels)]
         return []
 
+    @property
+    def trained_on(self) -> tuple[str, ...]:
+        return self.manifest.trained_on if isinstance(self.manifest, SegmentationManifest) else ()
+
     def read_weights(self) -> bytes:
         path = self.folder / WEIGHTS
         try:

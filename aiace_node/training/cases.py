@@ -38,12 +38,6 @@ def find_cases(folder: Path) -> list[Path]:
     return sorted({path.parent for suffix in _SUFFIXES for path in folder.rglob(CT + suffix)})
 
 
-def read_case(folder: Path) -> Case:
-    files = nifti_files(folder)
-    ct = read_nifti(files.pop(CT))
-    return Case(folder.name, ct, {name: read_mask(path, ct.grid) for name, path in files.items()})
-
-
 def read_mask(path: Path, grid: Grid | None = None) -> Image:
     """A mask, which must lie on `grid` where one is given."""
     image = read_nifti(path)
@@ -83,6 +77,19 @@ def write_mask(mask: Image, like: Path, path: Path) -> None:
         turn = _turn(_LPS, orientations.io_orientation(file.affine))
         voxels = orientations.apply_orientation(mask.voxels.T.astype(np.uint8), turn)
         nibabel.save(nibabel.Nifti1Image(voxels, file.affine, file.header, dtype=np.uint8), path)
+
+
+def write_nifti(image: Image, path: Path) -> None:
+    """For evenly spaced slices."""
+    grid = image.grid
+    step_mm = np.ptp(grid.z_mm) / max(len(grid.z_mm) - 1, 1)
+    affine = np.diag([*grid.spacing_mm, step_mm, 1])
+    affine[:3, 3] = (*grid.origin_mm, grid.z_mm[0])
+    affine[:2] *= -1  # NIfTI's axes point to the right and the front.
+    file = nibabel.Nifti1Image(image.voxels.T, affine)
+    file.set_qform(affine, code="scanner")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(file, path)
 
 
 @contextmanager

@@ -13,14 +13,22 @@ from aiace_node.editing.marks import Mark
 from aiace_node.editing.pins import is_met
 from aiace_node.editing.splice import answer_field
 from aiace_node.editing.window import Plane, View, view_of_clicks, view_of_neighbour
+from aiace_node.errors import InputError
 from aiace_node.geometry.distance import Field, coverage, signed_distance
 from aiace_node.geometry.structure import Polygon
 from aiace_node.geometry.trace import trace_slice
 from aiace_node.models.manifest import EditorManifest
+from aiace_node.models.store import StoredModel
 from aiace_node.training.clicks import Clinician, jitter
 from aiace_node.training.loop import Forward, Lesson
 from aiace_node.training.scenes import Library, Scene
 
+_DESIGN = EditorManifest(
+    version="",
+    widths=(32, 48, 80, 128, 128),
+    windows_hu=((-1000, 1500), (-200, 300), (-40, 120)),
+    window_pixels=64,
+)
 _BATCH = 24
 _DESKS = 8 * _BATCH
 """Edits under way at once; taking them in turn keeps successive batches unalike."""
@@ -29,13 +37,13 @@ Practice = Generator[tuple[View, Sequence[Polygon]], Field, None]
 """Yields what the network is to see and the true outline, and is sent the network's logits."""
 
 
-def plan_editor(folders: Sequence[Path], version: str) -> tuple[EditorManifest, Lesson]:
-    manifest = EditorManifest(
-        version=version,
-        widths=(32, 48, 80, 128, 128),
-        windows_hu=((-1000, 1500), (-200, 300), (-40, 120)),
-        window_pixels=64,
-    )
+def plan_editor(
+    folders: Sequence[Path], base: StoredModel | None, version: str
+) -> tuple[EditorManifest, Lesson]:
+    design = base.manifest if base else _DESIGN
+    if not isinstance(design, EditorManifest):
+        raise InputError("--from: with --editor, it must be a click editor")
+    manifest = design.model_copy(update={"version": version})
     library = Library(folders)
     waiting: list[tuple[Practice, tuple[View, Sequence[Polygon]]]] = []
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 
 from aiace_node.editing.editor import Editor
 from aiace_node.editing.marks import Mark
@@ -25,6 +24,7 @@ from aiace_node.geometry.structure import Contours
 from aiace_node.geometry.trace import trace, trace_slice
 from aiace_node.training.distortion import distort
 from aiace_node.training.protocol import FEWEST_PIXELS, Edit, Trial, scored_slices, try_slice
+from aiace_node.training.significance import paired_p
 
 ALL = "all"
 JITTER_MM = 0.7
@@ -125,15 +125,10 @@ def distorted(truth: Image, seed: str) -> Contours:
 
 
 def _compare(first: Sequence[Trial], second: Sequence[Trial]) -> dict[str, float]:
-    """Wilcoxon's signed-rank test, two-sided, slice paired with slice."""
+    """Slice paired with slice, after the last scored click."""
     measures: dict[str, Callable[[Trial], float]] = {
         "dice": lambda trial: trial.dice[-1],
         "hd95_mm": lambda trial: min(trial.hd95_mm[-1], 1e3),
         "clicks": lambda trial: trial.clicks,
     }
-    gaps = {
-        name: np.subtract([*map(of, first)], [*map(of, second)]) for name, of in measures.items()
-    }
-    return {
-        name: float(stats.wilcoxon(gap).pvalue) if gap.any() else 1.0 for name, gap in gaps.items()
-    }
+    return {name: paired_p([*map(of, first)], [*map(of, second)]) for name, of in measures.items()}

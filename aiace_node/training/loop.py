@@ -26,11 +26,12 @@ def train(
     lesson: Lesson,
     *,
     steps: int,
+    pace: float,
     seed: int,
     checkpoint: Path,
     report: Callable[[int, float], None],
 ) -> None:
-    """Train in place, calling `report(step, loss)` after each step."""
+    """Train in place, calling `report(step, loss)` after each step; `pace` scales learning."""
     device = choose_device()
     network.to(device.where)
     matrices = _inner_matrices(network)
@@ -54,9 +55,13 @@ def train(
 
     saved_at = time.monotonic()
     for step in range(done + 1, steps + 1):
-        share = min(step / _WARM_UP_STEPS, 1, (steps + 1 - step) / (steps * _COOL_DOWN_SHARE))
+        share = min(
+            step / min(_WARM_UP_STEPS, steps / 10),
+            1,
+            (steps + 1 - step) / (steps * _COOL_DOWN_SHARE),
+        )
         for group in (*muon.param_groups, *adam.param_groups):
-            group["lr"] = _LEARNING_RATE * share
+            group["lr"] = _LEARNING_RATE * pace * share
         rng = np.random.default_rng([seed, step])
         torch.manual_seed(int(rng.integers(2**31)))
         network.zero_grad()

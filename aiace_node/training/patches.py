@@ -10,12 +10,24 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from aiace_node.geometry.image import Floats
+from aiace_node.errors import InputError
+from aiace_node.geometry.image import Floats, Image, Mask
+from aiace_node.geometry.measure import occupied_box
 from aiace_node.models.resample import resample
 from aiace_node.training.artefacts import AIR_HU, vary_scan
 from aiace_node.training.cases import Case
 
 PATCH = (48, 56, 56)
+_BODY_HU = -500
+
+
+@dataclass(frozen=True)
+class Organ:
+    corner: Tensor
+    mask: Tensor
+    """From `corner` on, 0 to 255."""
+    voxels: NDArray[np.intp]
+    """Some of those inside it."""
 
 
 @dataclass(frozen=True)
@@ -23,27 +35,32 @@ class Volume:
     """A case, ready to cut patches from. Vectors are in array order: z, y, x."""
 
     hu: Tensor
-    masks: Tensor
-    """(label, z, y, x), 0 to 255."""
     spacing_mm: Floats
-    centres: list[NDArray[np.intp]]
-    """Some voxels of each label, none where it was not contoured; then some of the whole body."""
+    organs: list[Organ | None]
+    """By label; None where it was not contoured."""
+    body_voxels: NDArray[np.intp]
 
 
 def prepare(case: Case, labels: Sequence[str], spacing_mm: Floats) -> Volume:
-    """Keep the case's own voxels unless they are finer than the network's."""
-    axes = case.ct.grid.axes_mm
-    steps = np.maximum([np.median(np.diff(axis)) for axis in axes], spacing_mm * 0.6)
-    even = [
-        np.arange(axis[0], axis[-1] + 1e-3, step) for axis, step in zip(axes, steps, strict=True)
-    ]
-    hu = resample(torch.from_numpy(case.ct.voxels), axes, even).round().short()
-    masks = torch.zeros((len(labels), *hu.shape), dtype=torch.uint8)
-    for index, name in enumerate(labels):
-        if name in case.masks:
-            masks[index] = resample(torch.from_numpy(case.masks[name].voxels), axes, even) * 255
-    regions = (np.argwhere(region.numpy()) for region in (*(masks > 127), hu > -500))
-    return Volume(hu, masks, steps, [at[:: len(at) // 500 + 1].copy() for at in regions])
+    """Keep the case's own voxels, unless they are much finer than the network's."""
+    grid = case.ct.grid
+    steps_mm = np.maximum(grid.steps_mm, spacing_mm * 0.6)
+    even = [np.arange(a[0], a[-1] + 1e-3, s) for a, s in zip(grid.axes_mm, steps_mm, strict=True)]
+    if min(map(len, even)) < 2 or case.ct.voxels.max() <= _BODY_HU:
+        raise InputError(f"{case.name}: its CT is one slice, or shows no body")
+
+    def evened(image: Image) -> Tensor:
+        return resample(torch.from_numpy(image.voxels), grid.axes_mm, even)
+
+    organs: list[Organ | None] = []
+    for name in labels:
+        mask = evened(case.masks[name]) if name in case.masks else torch.zeros(1, 1, 1)
+        inside = (mask > 0.5).numpy()
+        box = occupied_box(inside, margin=1)
+        corner = torch.tensor([axis.start for axis in box or ()])
+        organs.append(box and Organ(corner, (mask[box] * 255).round().byte(), _some(inside)))
+    hu = evened(case.ct).round().short()
+    return Volume(hu, steps_mm, organs, _some((hu > _BODY_HU).numpy()))
 
 
 def draw_patch(
@@ -51,17 +68,19 @@ def draw_patch(
     mirrored: list[int] | None,
     spacing_mm: Floats,
     rng: np.random.Generator,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """HU, masks, and where each mask is known. `mirrored` gives each label's other side.
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """HU, the masks, which of them were contoured, and which voxels were scanned.
 
-    Organs take equal turns, however rarely they were contoured.
+    Organs take equal turns, however rarely they were contoured. `mirrored` gives each label's
+    other side.
     """
-    region = -1 if rng.random() < 0.25 else int(rng.integers(len(volumes[0].masks)))
-    having = [volume for volume in volumes if len(volume.centres[region])]
-    volume = having[rng.integers(len(having))]
-    centre = rng.choice(volume.centres[region]) + rng.uniform(-0.25, 0.25, 3) * PATCH * (
-        spacing_mm / volume.spacing_mm
-    )
+    label = rng.integers(len(volumes[0].organs))
+    places = [(v, organ.voxels) for v in volumes if (organ := v.organs[label])]
+    if not places or rng.random() < 0.25:
+        places = [(volume, volume.body_voxels) for volume in volumes]
+    volume, voxels = places[rng.integers(len(places))]
+    size = spacing_mm / volume.spacing_mm * PATCH
+    centre = rng.choice(voxels) + rng.uniform(-0.25, 0.25, 3) * size
     voxel = _warp(rng) * torch.from_numpy(spacing_mm / volume.spacing_mm).float()
     voxel += torch.from_numpy(centre).float()
     hu, masks = _sample(volume, voxel)
@@ -73,18 +92,15 @@ def draw_patch(
         last = min(last, centre[0] + rng.uniform(3, 25))
     scanned = (voxel[..., 0] >= first - 0.5) & (voxel[..., 0] <= last + 0.5)
     hu = torch.where(scanned, vary_scan(hu, rng), AIR_HU)
-    contoured = torch.tensor([len(at) > 0 for at in volume.centres[:-1]])
-    known = contoured[:, None, None, None] & scanned
+    contoured = torch.tensor([organ is not None for organ in volume.organs])
     if mirrored and rng.random() < 0.5:
-        return hu.flip(-1), masks[mirrored].flip(-1), known[mirrored].flip(-1)
-    return hu, masks, known
+        return hu.flip(-1), masks[mirrored].flip(-1), contoured[mirrored], scanned.flip(-1)
+    return hu, masks, contoured, scanned
 
 
-def other_side(name: str) -> str:
-    """Parotid_R for Parotid_L; a name without a side is its own mirror image."""
-    swap = {"L": "R", "R": "L", "l": "r", "r": "l", "Left": "Right", "Right": "Left"}
-    swap |= {"left": "right", "right": "left", "Lt": "Rt", "Rt": "Lt", "LT": "RT", "RT": "LT"}
-    return "_".join(swap.get(word, word) for word in name.split("_"))
+def _some(mask: Mask) -> NDArray[np.intp]:
+    every = np.flatnonzero(mask)
+    return np.transpose(np.unravel_index(every[:: len(every) // 500 + 1], mask.shape))
 
 
 def _warp(rng: np.random.Generator) -> Tensor:
@@ -105,13 +121,25 @@ def _sample(volume: Volume, voxel: Tensor) -> tuple[Tensor, Tensor]:
     size = torch.tensor(volume.hu.shape)
     low = torch.minimum((corners.amin(0).long() - 6).clamp(min=0), size - 2)
     high = torch.maximum(torch.minimum(corners.amax(0).long() + 8, size), low + 2)
-    box = [slice(a, b) for a, b in zip(low.tolist(), high.tolist(), strict=True)]
-    near = volume.masks[:, *box]
-    present = near.flatten(1).amax(1) > 0
-    source = torch.cat([volume.hu[None, *box].float(), near[present] / 255])
+    source, present = [volume.hu[_box(low, high)].float()], []
+    for label, organ in enumerate(volume.organs):
+        if organ:
+            first = torch.maximum(organ.corner, low)
+            last = torch.minimum(organ.corner + torch.tensor(organ.mask.shape), high)
+            if (first < last).all():
+                part = organ.mask[_box(first - organ.corner, last - organ.corner)]
+                source.append(torch.zeros_like(source[0]))
+                source[-1][_box(first - low, last - low)] = part / 255
+                present.append(label)
     at = ((voxel - low) / (high - low - 1) * 2 - 1).flip(-1)
-    sampled = F.grid_sample(source[None], at[None], padding_mode="border", align_corners=True)[0]
-    masks = torch.zeros((len(near), *PATCH))
+    sampled = F.grid_sample(
+        torch.stack(source)[None], at[None], padding_mode="border", align_corners=True
+    )[0]
+    masks = torch.zeros((len(volume.organs), *PATCH))
     # Interpolation blurs a thin organ; this restores its edge and keeps where in the voxel it is.
     masks[present] = (sampled[1:] * 2 - 0.45).clamp_(0, 1)
     return sampled[0], masks
+
+
+def _box(low: Tensor, high: Tensor) -> tuple[slice, ...]:
+    return tuple(map(slice, low.tolist(), high.tolist()))

@@ -75,11 +75,10 @@ def try_organ(edit: Edit, truth: Image, start: Contours, spread: bool) -> int:
     With `spread`, edits carry to other slices, except those that have been clicked on.
     """
     grid, contours = truth.grid, dict(start)
-    spacing_mm = (float(np.median(grid.thickness_mm)), *grid.spacing_mm[::-1])
     drawn = rasterise(contours, grid)
     clicks: dict[float, list[Click]] = {}
     for done in range(MOST_ORGAN_CLICKS):
-        hd95_mm, worst_mm = _errors_by_slice(drawn, truth.voxels, spacing_mm)
+        hd95_mm, worst_mm = _errors_by_slice(drawn, truth.voxels, grid.steps_mm)
         if hd95_mm < PASS_HD95_MM:
             return done
         for index in np.argsort(-worst_mm)[: np.count_nonzero(worst_mm)]:

@@ -1,49 +1,88 @@
-"""From data folders to a model folder."""
+"""From cases to a model folder."""
 
+import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
 import torch
 
 from aiace_node.errors import InputError
-from aiace_node.models.manifest import Manifest
-from aiace_node.models.store import StoredModel, write_model
-from aiace_node.models.unet import build_network
-from aiace_node.training.cases import find_cases
+from aiace_node.models.manifest import EditorManifest, SegmentationManifest
+from aiace_node.models.store import MANIFEST, StoredModel, write_model
+from aiace_node.models.unet import UNet, build_network
 from aiace_node.training.editing import plan_editor
-from aiace_node.training.loop import train
+from aiace_node.training.loop import Lesson, train
+from aiace_node.training.records import Record, for_training
 from aiace_node.training.segmentation import plan_segmentation
 
-CHECKPOINT = "checkpoint.pt"
+_TUNING_PACE = 0.25
 
 
-def train_model(
-    data: Sequence[Path],
-    out: Path,
-    *,
-    editor: bool,
-    version: str,
-    steps: int,
-    seed: int,
-    report: Callable[[int, float], None],
+@dataclass(frozen=True)
+class Run:
+    """An interrupted run leaves a checkpoint in `out`, and goes on from it."""
+
+    out: Path
+    version: str
+    steps: int
+    report: Callable[[int, float], None]
+    base: StoredModel | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if (self.out / MANIFEST).exists():
+            raise InputError(f"{self.out} holds a model already; choose a new folder")
+
+
+def train_segmenter(
+    run: Run, records: Sequence[Record], structures: Sequence[str], held_out: float
 ) -> StoredModel:
-    """Train a model into `out`, going on from the checkpoint there if a run was interrupted."""
-    cases = [case for folder in data for case in find_cases(folder)]
-    if not cases:
-        raise InputError(f"{', '.join(map(str, data))}: no case folder with a ct.nii.gz in it")
-    manifest: Manifest
-    manifest, lesson = plan_editor(data, version) if editor else plan_segmentation(cases, version)
-    torch.manual_seed(seed)
+    used = for_training(records, held_out, run.base.trained_on if run.base else ())
+    data = f"{len(used)} CT scans; {len(records) - len(used)} more were held out"
+    return _train(run, *plan_segmentation(used, structures, run.base, run.version), data)
+
+
+def train_editor(run: Run, folders: Sequence[Path]) -> StoredModel:
+    return _train(run, *plan_editor(folders, run.base, run.version), "simulated clicks")
+
+
+def _train(
+    run: Run, manifest: SegmentationManifest | EditorManifest, lesson: Lesson, data: str
+) -> StoredModel:
+    torch.manual_seed(run.seed)
     network = build_network(manifest)
-    out.mkdir(parents=True, exist_ok=True)
-    train(network, lesson, steps=steps, seed=seed, checkpoint=out / CHECKPOINT, report=report)
-    weights = {name: value.half().contiguous() for name, value in network.state_dict().items()}
-    card = (
-        f"# {out.name}\n\nTrained for {steps} steps, seed {seed}, on {len(cases)} CT scans.\n\n"
-        "Before clinical use, say here whose contours it learnt from, what `aiace-node evaluate`\n"
-        "gave on other patients, and where it fails.\n"
+    if run.base:
+        _start_from(network, run.base)
+    # Named for what it is of, so that a run on other cases or structures never resumes from it.
+    about = manifest.model_dump_json(exclude={"version"}) + (run.base.version if run.base else "")
+    checkpoint = run.out / f"checkpoint-{hashlib.sha256(about.encode()).hexdigest()[:8]}.pt"
+    run.out.mkdir(parents=True, exist_ok=True)
+    train(
+        network,
+        lesson,
+        steps=run.steps,
+        pace=_TUNING_PACE if run.base else 1.0,
+        seed=run.seed,
+        checkpoint=checkpoint,
+        report=run.report,
     )
-    model = write_model(out, manifest, safetensors.torch.save(weights), card)
-    (out / CHECKPOINT).unlink()
+    weights = {name: value.half().contiguous() for name, value in network.state_dict().items()}
+    start = f"from {run.base.name} {run.base.version}" if run.base else "afresh"
+    card = (
+        f"# {run.out.name} {run.version}\n\n"
+        f"Trained {start} for {run.steps} steps, seed {run.seed}, on {data}.\n\n"
+        "Before clinical use, say here whose contours it learnt from, how it scored on other\n"
+        "patients, and where it fails.\n"
+    )
+    model = write_model(run.out, manifest, safetensors.torch.save(weights), card)
+    checkpoint.unlink()
     return model
+
+
+def _start_from(network: UNet, base: StoredModel) -> None:
+    """New structures come last among the outputs, and keep their fresh weights."""
+    fresh = network.state_dict()
+    for name, value in safetensors.torch.load(base.read_weights()).items():
+        fresh[name][: len(value)] = value

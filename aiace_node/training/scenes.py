@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from aiace_node.geometry.image import Floats, Grid, Image, Mask
 from aiace_node.geometry.measure import occupied_box, volume_cc
 from aiace_node.geometry.structure import Polygon
 from aiace_node.geometry.trace import trace_slice
-from aiace_node.training.cases import CT, nifti_files, read_case, read_mask
+from aiace_node.training.cases import CT, nifti_files, read_mask
+from aiace_node.training.dicom_records import find_records
 from aiace_node.training.distortion import distort, smooth_noise, warp
 from aiace_node.training.painting import paint
 
@@ -107,17 +109,19 @@ class Library:
 
 
 def _read_sources(root: Path) -> list[Source]:
-    sources = []
-    for folder in sorted({path.parent for path in root.rglob("*.nii*")}):
-        files = nifti_files(folder)
-        case = read_case(folder) if CT in files else None
-        masks = case.masks if case else {name: read_mask(path) for name, path in files.items()}
-        for name, mask in masks.items():
-            if box := occupied_box(mask.voxels, margin=3):
-                cropped = Image(mask.voxels[box].copy(), mask.grid.crop(box))
-                sources.append(Source(name, cropped, case.ct if case else None))
+    cases = (record.read() for record in find_records(root))
+    with_ct = ((name, mask, case.ct) for case in cases for name, mask in case.masks.items())
+    folders = (nifti_files(folder) for folder in sorted({p.parent for p in root.rglob("*.nii*")}))
+    bare = (
+        (n, read_mask(p), None) for files in folders if CT not in files for n, p in files.items()
+    )
+    sources = [
+        Source(name, Image(mask.voxels[box].copy(), mask.grid.crop(box)), ct)
+        for name, mask, ct in chain(with_ct, bare)
+        if (box := occupied_box(mask.voxels, margin=3))
+    ]
     if not sources:
-        raise InputError(f"{root}: there are no NIfTI masks in it")
+        raise InputError(f"{root} holds no contours")
     return sources
 
 

@@ -1,7 +1,7 @@
 """The lesson for a segmentation network, and its manifest, from partly contoured cases."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,60 +9,74 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aiace_node.errors import InputError
-from aiace_node.models.manifest import EXTERNAL, SegmentationManifest
+from aiace_node.models.engine import Engine
+from aiace_node.models.manifest import SegmentationManifest
+from aiace_node.models.store import StoredModel
 from aiace_node.models.unet import ct_channels
-from aiace_node.training.anatomy import learn_labels, learn_relations, measure_organs
-from aiace_node.training.cases import CT, nifti_files, read_case
+from aiace_node.training.anatomy import learn_label, learn_relations, measure_organs
 from aiace_node.training.loop import Forward, Lesson
-from aiace_node.training.patches import draw_patch, other_side, prepare
+from aiace_node.training.mirroring import mirror_order
+from aiace_node.training.patches import draw_patch, prepare
+from aiace_node.training.records import Record, common_structures
 
 _BATCH = 2
-_SPACING_MM = (3.0, 3.0, 3.0)
+_DESIGN: dict[str, Any] = {
+    "widths": (16, 32, 64, 128),
+    "windows_hu": ((-1000, 1500), (-200, 300), (-50, 130)),
+    "spacing_mm": (3.0, 3.0, 3.0),
+}
 
 
-def plan_segmentation(cases: Sequence[Path], version: str) -> tuple[SegmentationManifest, Lesson]:
-    names = sorted({name for case in cases for name in nifti_files(case)} - {CT, EXTERNAL})
-    spacing_mm = np.array(_SPACING_MM[::-1])
+def plan_segmentation(
+    records: Sequence[Record], structures: Sequence[str], base: StoredModel | None, version: str
+) -> tuple[SegmentationManifest, Lesson]:
+    """`structures` are added to those of `base`, the model to start from."""
+    old = base.manifest if base else None
+    if old and not isinstance(old, SegmentationManifest):
+        raise InputError("--from: only segmentation models that were trained here can be tuned")
+    known = {label.name: label for label in old.labels} if old else {}
+    asked = [*known, *structures] or common_structures(records)
+    names = list({name.casefold(): name for name in reversed(asked)}.values())[::-1]
+    design = old.model_dump(include=set(_DESIGN)) if old else _DESIGN
+    spacing_mm = np.array(design["spacing_mm"])[::-1].copy()
+
     volumes, patients = [], []
-    for case in map(read_case, cases):
+    for record in records:
+        case = record.read(names)
         volumes.append(prepare(case, names, spacing_mm))
-        patients.append(measure_organs(case.masks))
-    if not names:
-        raise InputError("the cases have no masks; put one <structure>.nii.gz beside each CT")
-    for index, name in enumerate(names):
-        if not any(len(volume.centres[index]) for volume in volumes):
-            raise InputError(f"{name} is empty or smaller than a voxel in every case; remove it")
+        patients.append(measure_organs(case))
+    drawn = [any(volume.organs[index] for volume in volumes) for index in range(len(names))]
+    if not any(drawn):
+        raise InputError(f"the cases have no contours of {', '.join(names) or 'any one structure'}")
+    for name, is_drawn in zip(names, drawn, strict=True):
+        if not is_drawn and name not in known:
+            raise InputError(f"{name} is missing, or smaller than a voxel, in every case")
+
     manifest = SegmentationManifest(
+        **design,
         version=version,
-        widths=(16, 32, 64, 128),
-        windows_hu=((-1000, 1500), (-200, 300), (-50, 130)),
-        spacing_mm=_SPACING_MM,
-        labels=learn_labels(patients, names),
-        relations=learn_relations(patients, names),
+        labels=tuple(learn_label(patients, name, known.get(name)) for name in names),
+        relations=tuple(
+            dict.fromkeys((*(old.relations if old else ()), *learn_relations(patients, names)))
+        ),
+        trained_on=tuple(sorted({*(old.trained_on if old else ()), *(r.mark for r in records)})),
     )
-    mirrored = mirror_order(manifest)
+    mirrored, teacher = mirror_order(manifest), base and Engine(base)
 
     def lesson(forward: Forward, rng: np.random.Generator) -> Tensor:
         patches = [draw_patch(volumes, mirrored, spacing_mm, rng) for _ in range(_BATCH)]
-        hu, masks, known = map(torch.stack, zip(*patches, strict=True))
-        logits = forward(ct_channels(hu, manifest.windows_hu)).contiguous()
-        return partial_label_loss(logits, masks.to(logits), known.to(logits))
+        hu, masks, contoured, scanned = map(torch.stack, zip(*patches, strict=True))
+        inputs = ct_channels(hu, manifest.windows_hu)
+        if teacher and not contoured[:, : len(known)].all():
+            # Left without labels, the organs that the model knows would drift; it keeps its own.
+            missing = ~contoured[:, : len(known)]
+            masks[:, : len(known)][missing] = teacher.run(inputs).float().sigmoid().cpu()[missing]
+            contoured[:, : len(known)] = True
+        logits = forward(inputs).contiguous()
+        counted = contoured[..., None, None, None] & scanned[:, None]
+        return partial_label_loss(logits, masks.to(logits), counted.to(logits))
 
     return manifest, lesson
-
-
-def mirror_order(manifest: SegmentationManifest) -> list[int] | None:
-    """Each label's place in a mirrored patient; None where a mirror image would mislead.
-
-    That is so when an organ lies to one side and has no twin, as the liver does.
-    """
-    names = [label.name for label in manifest.labels]
-    if not all(other_side(name) in names for name in names):
-        return None
-    sideways = [r for r in manifest.relations if r.axis == "x"]
-    if any(other_side(r.first) == r.first and other_side(r.second) == r.second for r in sideways):
-        return None
-    return [names.index(other_side(name)) for name in names]
 
 
 def partial_label_loss(logits: Tensor, masks: Tensor, known: Tensor) -> Tensor:
