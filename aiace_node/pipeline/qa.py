@@ -1,5 +1,6 @@
 """The durable job that pairs and measures a returned structure set."""
 
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from aiace_node.qa.pairing import close, follow_up, new_return, settle
@@ -29,6 +30,8 @@ def submit_review(session: Session, adjusted: bytes | str, review: Review) -> in
 def measure_review(node: Node, return_id: int, _received_ms: int = 0) -> None:
     try:
         row = settle(node.store, node.settings.qa, return_id)
+    except OperationalError:
+        raise  # the worker waits out the database's own trouble
     except Exception as error:
         # A set that cannot be measured must be listed, not left waiting for ever.
         with node.store.read() as session:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
+from threadpoolctl import ThreadpoolController
 
 from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.errors import InputError
@@ -18,6 +19,7 @@ from aiace_node.store.database import Store
 from aiace_node.store.qa import QaCase, QaMap, QaReference, QaSample, QaStructure
 
 _BATCH = 50
+_THREADS = ThreadpoolController()
 
 
 def update_maps(store: Store, organ_key: str) -> None:
@@ -29,8 +31,10 @@ def update_maps(store: Store, organ_key: str) -> None:
         return
     if not any(r.chosen_by or _is_typical(r.case_id, by_volume) for r in references):
         _set_references(store, organ_key, [by_volume[len(by_volume) // 2]], chosen_by="")
-    while _register_some(store, organ_key):
-        pass
+    # The matrices are small: more threads only spin, and take a core from everything else.
+    with _THREADS.limit(limits=1, user_api="blas"):
+        while _register_some(store, organ_key):
+            pass
 
 
 def choose_references(store: Store, organ: str, numbers: Sequence[int], chosen_by: str) -> None:

@@ -43,6 +43,7 @@ def findings_of(organs: Sequence[Organ], settings: Qa) -> list[Finding]:
     for organ in organs:
         found += _drift(organ)
         found += _rates(organ, settings)
+        found += _ends(organ, settings)
         for surface in organ.maps:
             if surface.cases >= settings.min_cases:
                 found += _patches(organ, surface, settings.meaningful_mm)
@@ -75,6 +76,16 @@ def _rates(organ: Organ, settings: Qa) -> Iterator[Finding]:
             f"{settings.meaningful_mm:g} mm or more. These might have been accepted as they were."
         )
         yield Finding("small", organ.name, (), text, organ.reviewed, rate)
+
+
+def _ends(organ: Organ, settings: Qa) -> Iterator[Finding]:
+    """A map understates a shortened cord: the new end is never far from the old wall."""
+    cases = len(organ.measured)
+    for end in ("cranial", "caudal") if cases >= settings.min_cases else ():
+        mm = organ.median_of(f"{end}_extension_mm") or 0
+        if abs(mm) >= 3 * settings.meaningful_mm:
+            text = f"{'Lengthened' if mm > 0 else 'Shortened'} by a median of {abs(mm):.0f} mm."
+            yield Finding("systematic", organ.name, (end,), text, cases, abs(mm))
 
 
 def _patches(organ: Organ, surface: SurfaceMap, meaningful_mm: float) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from datetime import datetime
+from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -21,10 +22,14 @@ from aiace_node.qa.records import Review
 from aiace_node.qa.sets import Drawing, drawing_of, mismatch
 from aiace_node.settings import Qa
 from aiace_node.store.database import Store
+from aiace_node.store.edits import Edit
 from aiace_node.store.qa import QaCase, QaReturn, QaStructure, ReturnState
 from aiace_node.store.tables import now
 
 FindOrigin = Callable[[Store, StructureSet], Origin]
+
+
+_OURS = "The automatic structure set"
 
 
 class _Ignored(Exception):
@@ -57,14 +62,14 @@ def settle(store: Store, settings: Qa, return_id: int, find: FindOrigin = find_o
     if row.state != "waiting":
         return row
     try:
-        returned = read_structure_set(store.path(row.path).read_bytes())
+        returned = _read(store.path(row.path), "It")
         row.patient_id = returned.patient_id
         origin = find(store, returned)
         if reason := mismatch(returned, origin.scan):
             raise NotPaired(reason)
         row.series_uid = origin.scan.series_uid
         _measure(store, settings, row, returned, origin)
-    except (NotPaired, DicomError) as error:
+    except NotPaired as error:
         close(store, row, "unpaired", str(error))
     except _Ignored as error:
         close(store, row, "ignored", str(error))
@@ -98,7 +103,8 @@ def measure_again(store: Store, settings: Qa, number: int) -> None:
         drawing_of(read_structure_set(store.path(path)), grid)
         for path in (case.automatic_path, case.adjusted_path)
     )
-    compared = compare(automatic, adjusted, grid, settings, Review(**case.review))
+    review = _with_logged_clicks(store, case.series_uid, Review(**case.review))
+    compared = compare(automatic, adjusted, grid, settings, review)
     structures = [archive.to_keep(each, grid) for each in compared]
     with store.write() as session:
         current = session.get_one(QaCase, number)
@@ -117,7 +123,7 @@ def _measure(
         before = archive.find_case(session, origin.scan.series_uid)
     observer = review.observer or _name(returned.reviewer) or _name(returned.operators)
     if before:
-        earlier = read_structure_set(store.path(before.adjusted_path))
+        earlier = _read(store.path(before.adjusted_path), "Its case's earlier structure set")
         if not review.in_editor and _is_older(returned, earlier):
             raise _Ignored("A later export of this case is already counted.")
         # Who approves or exports contours that they left alone is not who corrected them.
@@ -129,11 +135,12 @@ def _measure(
             observer = before.observer
         review = _added_up(Review(**before.review), review, adjusted)
 
-    drawings = {a: drawing_of(read_structure_set(a.path), grid) for a in origin.automatic}
+    drawings = {a: drawing_of(_read(a.path, _OURS), grid) for a in origin.automatic}
     source, *others = drawings
     if others:
         source = max(drawings, key=lambda a: closeness(drawings[a], adjusted, grid, settings))
-    compared = compare(drawings[source], adjusted, grid, settings, review)
+    with_clicks = _with_logged_clicks(store, origin.scan.series_uid, review)
+    compared = compare(drawings[source], adjusted, grid, settings, with_clicks)
     structures = [archive.to_keep(each, grid) for each in compared]
     data = source.path.read_bytes()
     if before and store.path(before.automatic_path).read_bytes() == data:
@@ -157,6 +164,26 @@ def _measure(
         session.merge(row)
 
 
+def _read(path: Path, what: str) -> StructureSet:
+    """The reason is listed in the report, so it leaves out the path, which may name a patient."""
+    try:
+        return read_structure_set(path.read_bytes())
+    except OSError as error:
+        raise NotPaired(f"{what} cannot be read: {error.strerror}.") from None
+    except DicomError as error:
+        raise NotPaired(f"{what} cannot be read: {str(error).partition(': ')[2]}.") from None
+
+
+def _with_logged_clicks(store: Store, series_uid: str, review: Review) -> Review:
+    """A plugin may click through the API, and its contours then come back as any export does."""
+    query = select(Edit.structure, Edit.clicks).where(Edit.series_uid == series_uid)
+    logged: Counter[str] = Counter()
+    with store.read() as session:
+        for structure, clicks in session.execute(query):
+            logged[structure] += len(clicks)
+    return replace(review, clicks={**logged, **review.clicks})
+
+
 def _received(session: Session, return_id: int) -> datetime:
     return session.get_one(QaReturn, return_id).received_at
 
@@ -173,7 +200,7 @@ def _is_echo(returned: StructureSet, drawing: Drawing, origin: Origin, settings:
         (returned.sop_instance_uid == own.sop_instance_uid or returned.manufacturer == MANUFACTURER)
         and returned.operators in ("", own.operators)
         and is_same(drawing_of(own, origin.scan.grid), drawing, settings)
-        for own in map(read_structure_set, origin.own)
+        for own in (_read(path, _OURS) for path in origin.own)
     )
 
 
@@ -185,6 +212,8 @@ def _is_older(returned: StructureSet, counted: StructureSet) -> bool:
 
 def _added_up(earlier: Review, later: Review, adjusted: Drawing) -> Review:
     """Clicks and time add up. A structure's rejection stands until it is drawn again."""
+    if earlier.set_rejection and later.in_editor:
+        return later  # the same draft, reopened: its counts have run on
     drawn = {structure.name for structure in adjusted.structures if structure.contours}
     standing = {name: why for name, why in earlier.rejections.items() if name not in drawn}
     return replace(

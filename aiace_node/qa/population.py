@@ -161,7 +161,7 @@ def _organ(
 def _surface_map(reference: Reference, organ: str, numbers: set[int]) -> SurfaceMap:
     mesh = reference.mesh
     chosen = [values for number, values in reference.maps_mm.items() if number in numbers]
-    values_mm = np.array(chosen or [np.zeros(len(mesh.vertices_mm))], dtype=np.float32)
+    values_mm = np.array(chosen or [np.zeros(len(mesh.vertices_mm), np.float32)])
     p10_mm, median_mm, p90_mm = _percentiles(np.ascontiguousarray(values_mm.T))
     regions = regions_of(mesh, organ)
     by_region = {

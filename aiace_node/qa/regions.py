@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from aiace_node.geometry.sides import side_of
 from aiace_node.geometry.surface import Indices, Mesh
-from aiace_node.routing.sides import side_of
 
 REGIONS = ("cranial", "caudal", "anterior", "posterior", "medial", "lateral")
 CRANIAL, CAUDAL, ANTERIOR, POSTERIOR, MEDIAL, LATERAL = range(6)

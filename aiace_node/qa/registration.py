@@ -21,7 +21,7 @@ _RIGID_ROUNDS = 4
 _REACH = (2.0, 1.0, 0.7, 0.5, 0.4, 0.35, 0.3, 0.3)
 """How far each node's affine map reaches in each round, in radii of the organ."""
 _MAX_STRETCH = 3.0
-_MAX_MISFIT = 0.2
+_MAX_MISFIT = 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +71,12 @@ def register(reference: Mesh, case: Sample) -> Registered:
     apart, nearest = map(np.asarray, KDTree(cases, balanced_tree=False).query(ours))
     back = np.asarray(KDTree(ours, balanced_tree=False).query(cases[theirs])[0])
     limit_mm = gap_mm + 1
-    misfit = max(np.mean(apart[fitted] > limit_mm), np.mean(back > limit_mm))
+    misfit = float(max(np.mean(apart[fitted] > limit_mm), np.mean(back > limit_mm)))
     if (stretch != allowed).any():
         misfit = 1
     bent = np.linalg.norm(points[fitted] - placed, axis=1).mean() / (radius_mm + 1e-6)
     cost = misfit + bent + np.log(stretch).std() / 2
-    return Registered(case.adjustment_mm[nearest], float(misfit), float(cost))
+    return Registered(case.adjustment_mm[nearest], misfit, float(cost))
 
 
 def _match(

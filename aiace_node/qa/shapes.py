@@ -45,7 +45,7 @@ class Sample:
 def evenly(area_mm2: Floats, count: int) -> Indices:
     """`count` vertices, with repeats, that each stand for the same area."""
     total = np.cumsum(area_mm2)
-    return np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])
+    return np.asarray(np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1]))
 
 
 def sample_of(mesh: Mesh, adjustment_mm: Floats | None = None) -> Sample:
@@ -85,7 +85,7 @@ def _smoothed(mesh: Mesh) -> Mesh:
     joined = neighbours(mesh)
     valence = joined.sum(axis=1)[:, None]
     vertices_mm = mesh.vertices_mm - mesh.vertices_mm.mean(axis=0)
-    for pull in (0.5, -0.53) * 6:
+    for pull in (0.6, -0.62) * 20:
         vertices_mm = vertices_mm + pull * (joined @ vertices_mm / valence - vertices_mm)
     return Mesh(vertices_mm, mesh.faces)
 

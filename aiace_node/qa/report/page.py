@@ -16,13 +16,13 @@ from markupsafe import Markup
 from numpy.typing import NDArray
 
 from aiace_node import __version__
+from aiace_node.geometry.sides import side_of
 from aiace_node.qa.findings import signed
 from aiace_node.qa.population import SurfaceMap
 from aiace_node.qa.records import Outcome
 from aiace_node.qa.regions import REGIONS
 from aiace_node.qa.report import charts
 from aiace_node.qa.report.content import Report
-from aiace_node.routing.sides import side_of
 
 EditorLink = Callable[[int, str, float | None], str | None]
 """From a case's number, a structure and a z, to the address that opens the editor there."""
@@ -37,6 +37,7 @@ def render_page(report: Report, note: str = "", editor_link: EditorLink | None =
     spreads = [spread for organ in measured for spread in organ.by_observer.values()]
     seconds = [case.seconds for case in report.cases if case.seconds is not None]
     rows = [row for organ in report.organs for row in organ.rows]
+    located = [finding.organ for finding in report.findings if finding.where]
     return _template().render(
         report=report,
         settings=report.settings,
@@ -44,6 +45,8 @@ def render_page(report: Report, note: str = "", editor_link: EditorLink | None =
         editor_link=editor_link,
         drawn=drawn,
         measured=measured,
+        most_telling=sorted(measured, key=lambda organ: [*located, organ.name].index(organ.name)),
+        anchors={organ.name: index for index, organ in enumerate(report.organs)},
         by_organ={organ.name: organ.spread for organ in measured},
         observers_extent=charts.extent_mm(spreads, report.settings.meaningful_mm),
         remarks=[row for row in rows if row.outcome.rejection or _is_puzzle(row.outcome)],

@@ -3,7 +3,12 @@
 // and is not held to a browser's limit on WebGL contexts. Space is LPS, as everywhere.
 
 const SIZE = 440;
+const RADIUS = SIZE * 0.49;
 const UNITS_PER_MM = 20;
+const PEN = {
+  font: "18px sans-serif", textAlign: "center", textBaseline: "middle",
+  fillStyle: "#47596c", strokeStyle: "#98a4b1", lineWidth: 2,
+};
 const REGIONS = ["cranial", "caudal", "anterior", "posterior", "medial", "lateral"];
 const AXES = [["L", "R"], ["P", "A"], ["S", "I"]];
 // [turn about the body's axis, tilt], in degrees.
@@ -82,7 +87,7 @@ function load(figure) {
 /** For each vertex: pixel x and y, depth, brightness, and its place in both palettes. */
 function project(shape, axes, scaleMm) {
   const { vertices, normals, percentiles } = shape;
-  const zoom = (SIZE * 0.49) / shape.radius;
+  const zoom = RADIUS / shape.radius;
   return Array.from({ length: vertices.length / 3 }, (_, v) => {
     const i = v * 3;
     const turned = (p) => axes.map(([x, y, z]) => x * p[i] + y * p[i + 1] + z * p[i + 2]);
@@ -129,16 +134,21 @@ function draw(shape) {
     }
   }
   shape.canvases.forEach((canvas, k) => canvas.getContext("2d").putImageData(images[k], 0, 0));
-  drawBearings(shape.canvases[0].getContext("2d"), axes);
+  const [first, second] = shape.canvases.map((canvas) => Object.assign(canvas.getContext("2d"), PEN));
+  drawBearings(first, axes);
+  drawRuler(second, shape.radius / UNITS_PER_MM);
+}
+
+function drawRuler(context, radiusMm) {
+  const mm = [100, 50, 20, 10, 5, 2].find((length) => length < radiusMm / 2) ?? 1;
+  const length = (mm / radiusMm) * RADIUS;
+  context.stroke(new Path2D(`M${SIZE - 8} 36h${-length}`));
+  context.fillText(`${mm} mm`, SIZE - 8 - Math.max(length / 2, 32), 20);
 }
 
 /** Three arms, each lettered at the end that is nearer the viewer. */
 function drawBearings(context, [right, up, towards]) {
   const x = 52, y = SIZE - 52;
-  Object.assign(context, {
-    font: "600 18px sans-serif", textAlign: "center", textBaseline: "middle",
-    fillStyle: "#47596c", strokeStyle: "#98a4b1", lineWidth: 2,
-  });
   AXES.forEach((letters, k) => {
     if (Math.abs(towards[k]) > 0.97) return;
     const way = towards[k] < -0.01 ? -1 : 1, dx = way * right[k], dy = -way * up[k];
