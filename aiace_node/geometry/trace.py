@@ -22,10 +22,11 @@ def trace_slice(field: NDArray[Any], grid: Grid) -> list[Polygon]:
     They pass through a continuous field's zero crossings, and along the outer edges of a mask's
     pixels. At the image's border they close along the pixels' outer edge.
     """
-    inside = field > 0
-    rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
-    if len(rows) == 0:
+    inside = field if field.dtype == np.bool_ else field > 0
+    if not inside.any():
         return []
+    rows = np.flatnonzero(inside.any(axis=1))
+    columns = np.flatnonzero(inside[rows[0] : rows[-1] + 1].any(axis=0))
     top, left = max(rows[0] - 1, 0), max(columns[0] - 1, 0)
     part = field[top : rows[-1] + 2, left : columns[-1] + 2]
     values = np.full((part.shape[0] + 2, part.shape[1] + 2), -1.0)
@@ -34,6 +35,18 @@ def trace_slice(field: NDArray[Any], grid: Grid) -> list[Polygon]:
     values[:, [0, -1]] = -np.abs(values[:, [1, -2]])
     # An exact zero would put several vertices on one pixel centre.
     values[values == 0] = -1e-6
-    generator = contourpy.contour_generator(z=values, line_type=contourpy.LineType.Separate)
+    # contourpy.contour_generator spends longer on masked arrays than the tracing takes.
+    y, x = np.indices(values.shape, dtype=np.float64)
+    generator = contourpy.SerialContourGenerator(
+        x,
+        y,
+        values,
+        None,
+        corner_mask=False,
+        line_type=contourpy.LineType.Separate,
+        fill_type=contourpy.FillType.OuterOffset,
+        quad_as_tri=False,
+        z_interp=contourpy.ZInterp.Linear,
+    )
     lines = cast(list[Polygon], generator.lines(0.0))
     return [grid.to_mm(line[:-1] + np.array([left - 1, top - 1])) for line in lines]
