@@ -91,6 +91,8 @@ def load_toml(path: Path, model: type[T], **given: Any) -> T:
         raise SettingsError(f"{path}: is not UTF-8 text; save it again as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path}: is not valid TOML: {error}") from None
+    if not table:
+        raise SettingsError(f"{path}: is empty")
     for key in given.keys() & table.keys():
         raise SettingsError(f"{path}: {key}: unknown key; remove it")
     try:

@@ -27,7 +27,8 @@ def pytest_make_collect_report():
 
 def _forbid_skip(report):
     """With the real data at hand the run is meant to be complete; only a GPU may be missing."""
-    if report.skipped and os.environ.get("AIACE_TEST_DATA") and "gpu" not in report.keywords:
+    needs_gpu = "gpu" in getattr(report, "keywords", ())
+    if report.skipped and os.environ.get("AIACE_TEST_DATA") and not needs_gpu:
         report.outcome = "failed"
         report.longrepr = f"AIACE_TEST_DATA is set, so nothing may be skipped: {report.longrepr}"
     return report

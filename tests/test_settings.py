@@ -48,7 +48,7 @@ def test_a_complete_file(load, tmp_path):
 
 
 def test_defaults_stay_on_this_machine_and_beside_the_file(load, tmp_path):
-    settings = load("")
+    settings = load("[dicom]")
     assert settings.dicom.host == settings.http.host == "127.0.0.1"
     assert settings.data_dir == tmp_path / "data"
     assert settings.sources == {}
@@ -91,6 +91,7 @@ def test_a_caller_needs_both_title_and_address(load, host):
         ('[dicom]\nhost = "127.0.0.1:104"', "dicom.host: '127.0.0.1:104' is neither"),
         ('[dicom]\nhost = "127.0.0.010"', "dicom.host: '127.0.0.010' is neither"),
         ("[dicom]\nport = 8080", "http.port: 8080 is already dicom.port"),
+        ("", "is empty"),
         ("dicom = 3", "dicom: should be a table"),
         ('data_dir = ""', "data_dir: is empty"),
         ('models_dir = "mine"', "models_dir: there is no folder"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aiace_node.cli.options import DEFAULT_CONFIG
+from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 from aiace_node.resources import bundled
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="List the routing rules, and try them on a scan.")
 
-OptionalConfig = Annotated[
+RulesConfig = Annotated[
     Path | None,
     typer.Option(
         "--config",
@@ -26,16 +27,16 @@ OptionalConfig = Annotated[
 
 
 @app.command("list")
-def list_rules(config: OptionalConfig = None) -> None:
+def list_rules(config: RulesConfig = None) -> None:
     """List the rules in the order in which they are tried."""
-    for rule in _load(config)[0]:
-        print(f"  {rule.order:>4}  {rule.name}: {rule.summary}")
+    rules, _ = _load(config)
+    print_table(("Order", "Rule", "Does"), ((r.order, r.name, r.summary) for r in rules))
 
 
 @app.command("test")
 def try_rules(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of DICOM files.")],
-    config: OptionalConfig = None,
+    config: RulesConfig = None,
     calling_ae: Annotated[str, typer.Option(help="As if sent by this AE title.")] = "",
     called_ae: Annotated[str, typer.Option(help="As if sent to it; by default the node's.")] = "",
 ) -> None:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -42,13 +43,14 @@ def examine(config: Path) -> Iterator[Finding]:
         yield Finding("ok", f"rule {rule.name}", rule.summary)
     if not rules:
         yield Finding("WARNING", "rules", f"no .toml file in {settings.rules_dir}")
-    for name in dict.fromkeys([*(rule.model for rule in rules), http.editor_model]):
+    for name in dict.fromkeys(
+        [*(name for rule in rules for name in rule.models), http.editor_model]
+    ):
         yield _model(models, name)
     yield _folder("data_dir", settings.data_dir)
     with ThreadPoolExecutor() as pool:
-        yield from pool.map(
-            lambda item: _destination(*item, dicom.ae_title), settings.destinations.items()
-        )
+        examine_one = partial(_destination, own_ae_title=dicom.ae_title)
+        yield from pool.map(examine_one, settings.destinations, settings.destinations.values())
 
 
 def _sources(settings: Settings) -> Iterator[Finding]:
@@ -97,6 +99,9 @@ def _folder(subject: str, folder: Path) -> Finding:
 
 def _destination(name: str, destination: Destination, own_ae_title: str) -> Finding:
     subject = f"destination {name}"
+    if destination.folder and not os.path.isdir(destination.folder.parent):  # noqa: PTH112
+        missing = destination.folder.parent
+        return Finding("WARNING", subject, f"there is no folder {missing}; is its share mounted?")
     if destination.folder:
         return _folder(subject, destination.folder)
     place = f"{destination.ae_title} at {destination.host}, port {destination.port}"

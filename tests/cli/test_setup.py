@@ -46,7 +46,7 @@ def test_every_commented_setting_is_a_real_one(cli, config):
     (config.parent / "models").mkdir()
     assert load_settings(config).destinations["tps"].holes == "nested"
     assert "[structures.Mandible]" in rule.read_text().splitlines()
-    assert "head_neck: model head-neck" in cli("rules", "list", "--config", config).out
+    assert "head_neck  model head-neck" in cli("rules", "list", "--config", config).out
 
 
 def test_check_loads_the_models_and_echoes_each_destination(cli, config):
@@ -64,6 +64,7 @@ def test_check_loads_the_models_and_echoes_each_destination(cli, config):
     }
     with config.open("a") as file:
         file.writelines(f'[destinations.{k}]\nhost = "127.0.0.1"\n{v}\n' for k, v in others.items())
+        file.write('[destinations.share]\nfolder = "unmounted/out"')
     try:
         result = cli("check", "--config", config)
     finally:
@@ -74,6 +75,7 @@ def test_check_loads_the_models_and_echoes_each_destination(cli, config):
         r"ok +model aiace: version",
         r"data_dir: .* GB free",
         r"ok +destination tps: .* answers C-ECHO",
+        r"WARNING +destination share: there is no folder .*unmounted",
         r"WARNING +destination down: .* does not answer",
         r"WARNING +destination stranger: .* rejects the association",
         r"WARNING +destination no_ct: .* does not take CT Image Storage",
