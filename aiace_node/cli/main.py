@@ -15,6 +15,7 @@ from aiace_node.errors import InputError
 COMMANDS: dict[str, str] = {
     "serve": "serve:serve",
     "jobs": "jobs:app",
+    "demo": "demo:demo",
     "init": "init:init",
     "check": "check:check",
     "segment": "segment:segment",

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -52,39 +53,38 @@ def write_ct(ct: Image, folder: Path) -> None:
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.update(
-        {
-            "SOPClassUID": CTImageStorage,
-            "PatientName": "Demo^Synthetic",
-            "PatientID": "DEMO-1",
-            "PatientBirthDate": "",
-            "PatientSex": "O",
-            "StudyInstanceUID": generate_uid(None),
-            "StudyDate": f"{now:%Y%m%d}",
-            "StudyTime": f"{now:%H%M%S}",
-            "StudyID": "1",
-            "AccessionNumber": "",
-            "ReferringPhysicianName": "",
-            "SeriesInstanceUID": generate_uid(None),
-            "SeriesNumber": 1,
-            "SeriesDescription": "Synthetic average of many scans",
-            "ProtocolName": "Head and neck",
-            "BodyPartExamined": "HEADNECK",
-            "Modality": "CT",
-            "Manufacturer": "aiace-node demo",
-            "FrameOfReferenceUID": generate_uid(None),
-            "PositionReferenceIndicator": "",
-            "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
-            "AcquisitionNumber": None,
-            "KVP": None,
-            "PatientPosition": "HFS",
-            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-            "PixelSpacing": list(ct.grid.spacing_mm[::-1]),
-            "SliceThickness": float(ct.grid.thickness_mm[0]),
-            "RescaleSlope": 1,
-            "RescaleIntercept": 0,
-        }
-    )
+    attributes: dict[str, Any] = {
+        "SOPClassUID": CTImageStorage,
+        "PatientName": "Demo^Synthetic",
+        "PatientID": "DEMO-1",
+        "PatientBirthDate": "",
+        "PatientSex": "O",
+        "StudyInstanceUID": generate_uid(None),
+        "StudyDate": f"{now:%Y%m%d}",
+        "StudyTime": f"{now:%H%M%S}",
+        "StudyID": "1",
+        "AccessionNumber": "",
+        "ReferringPhysicianName": "",
+        "SeriesInstanceUID": generate_uid(None),
+        "SeriesNumber": 1,
+        "SeriesDescription": "Synthetic average of many scans",
+        "ProtocolName": "Head and neck",
+        "BodyPartExamined": "HEADNECK",
+        "Modality": "CT",
+        "Manufacturer": "aiace-node demo",
+        "FrameOfReferenceUID": generate_uid(None),
+        "PositionReferenceIndicator": "",
+        "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
+        "AcquisitionNumber": None,
+        "KVP": None,
+        "PatientPosition": "HFS",
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "PixelSpacing": list(ct.grid.spacing_mm[::-1]),
+        "SliceThickness": float(ct.grid.thickness_mm[0]),
+        "RescaleSlope": 1,
+        "RescaleIntercept": 0,
+    }
+    dataset.update(attributes)
     folder.mkdir(parents=True, exist_ok=True)
     for number, (plane, z_mm) in enumerate(zip(ct.voxels, ct.grid.z_mm, strict=True), start=1):
         dataset.SOPInstanceUID = generate_uid(None)
