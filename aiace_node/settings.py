@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from aiace_node.routing.sides import side_of
+from aiace_node.geometry.sides import side_of
 from aiace_node.toml_file import ONE_OR_MORE, LocalPath, Table, load_toml
 
 

@@ -69,14 +69,13 @@ def judge(node: Node, session: Session, series: Series) -> None:
     if not has_job:
         try:
             routing = _route(node, series, slices)
+            allow_uneven = routing.rule is not None and routing.rule.allow_uneven_spacing
+            found = check_series((file.header for file in slices), allow_uneven)
         except Exception as error:  # One odd file must not stop every series behind it.
-            problems.append(Problem("unreadable", f"An image cannot be read: {error}"))
+            found = [Problem("unreadable", f"An image cannot be read: {error}")]
         series.rule_name = routing.rule.name if routing.rule else None
         is_released = series.released_revision == series.revision
-        allow_uneven = routing.rule is not None and routing.rule.allow_uneven_spacing
-        for problem in check_series((file.header for file in slices), allow_uneven):
-            if not (problem.releasable and is_released):
-                problems.append(problem)
+        problems += [problem for problem in found if not (problem.releasable and is_released)]
 
     if problems:
         series.stage = "held"
@@ -104,7 +103,7 @@ def start_job(session: Session, series: Series, rule: Rule) -> Job:
         revision=series.revision,
         rule_name=rule.name,
         rule=rule.model_dump(mode="json"),
-        model_name=rule.model,
+        model_name="+".join(rule.models),
     )
     session.add(job)
     session.flush()

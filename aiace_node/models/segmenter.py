@@ -32,6 +32,7 @@ class Segmenter:
     def __init__(self, model: StoredModel) -> None:
         if not isinstance(model.manifest, SegmentationManifest):
             raise InputError(f"{model.name} is a click editor; choose a segmentation model")
+        self.model = model
         self._manifest = model.manifest
         self._engine = Engine(model)
         self.device_name = self._engine.device.name
@@ -39,8 +40,9 @@ class Segmenter:
         grid = Grid((0, 0), (2, 2), 48, 48, np.arange(32) * 2.0)
         find_organs(Image(np.zeros(grid.shape, np.int16), grid), self._engine, self._manifest)
 
-    def segment(self, ct: Image) -> Segmentation:
-        body = body_outline(ct)
+    def segment(self, ct: Image, body: Contours | None = None) -> Segmentation:
+        """`body` is External, where it has been drawn already."""
+        body = body_outline(ct) if body is None else body
         fields = find_organs(_round_body(ct, body), self._engine, self._manifest)
         verdict = judge(fields, ct.grid, self._manifest)
         organs = [

@@ -44,9 +44,10 @@ def release(node: Node, series_uid: str, actor: str, reason: str) -> Series:
 
 
 def retry(node: Node, series_uid: str, actor: str) -> Series:
-    """Route an unmatched series afresh, run a failed job again, or send now what is unsent."""
+    """Judge a held or unmatched series afresh, run a failed job again, or send now what is unsent."""
     with node.store.write() as session, changing(session, series_uid) as series:
-        _require_settled(series)
+        if series.stage != "held":
+            _require_settled(series)
         job = current_job(session, series)
         unsent = [
             delivery
@@ -54,15 +55,15 @@ def retry(node: Node, series_uid: str, actor: str) -> Series:
             for delivery in result.deliveries
             if delivery.state in ("pending", "failed")
         ]
-        if unsent:
+        if series.stage == "held" or (job is None and not unsent):
+            judge(node, session, series)
+            what = "Routing"
+        elif unsent:
             for delivery in unsent:
                 delivery.failing_since = None
                 schedule_delivery(session, delivery)
             what = "Delivery to " + ", ".join(delivery.destination for delivery in unsent)
-        elif job is None:
-            judge(node, session, series)
-            what = "Routing"
-        elif job.state == "failed":
+        elif job and job.state == "failed":
             start_job(session, series, _rule(node, job.rule_name))
             what = "Segmentation"
         else:
@@ -72,13 +73,14 @@ def retry(node: Node, series_uid: str, actor: str) -> Series:
 
 
 def run_with_rule(node: Node, series_uid: str, rule_name: str, actor: str) -> Series:
-    """Segment with a rule of one's choice, matching or not. It replaces earlier results."""
+    """Segment with a rule of one's choice, matching or not. It replaces the automatic result."""
     rule = _rule(node, rule_name)
     with node.store.write() as session, changing(session, series_uid) as series:
         _require_settled(series)
         if _has_run(node, session, series, rule):
             raise StateError(f"these images have already been run with rule {rule.name}")
-        withdraw(session, series, f"The series was run again with rule {rule.name}.")
+        why = f"The series was run again with rule {rule.name}."
+        withdraw(session, series, why, accepted_too=False)
         series.rule_is_chosen = True
         start_job(session, series, rule)
         record_event(session, "run", series.uid, f"Run with rule {rule.name}.", actor)
@@ -112,7 +114,7 @@ def _has_run(node: Node, session: Session, series: Series, rule: Rule) -> bool:
     job = current_job(session, series)
     if job is None or job.state == "failed" or job.rule != rule.model_dump(mode="json"):
         return False
-    return job.model_version in (None, node.models.get(rule.model).version)
+    return job.model_version in (None, rule.lineup(node.models).version)
 
 
 def _rule(node: Node, name: str) -> Rule:

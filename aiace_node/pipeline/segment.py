@@ -13,8 +13,8 @@ from aiace_node.dicom.pixels import load_image
 from aiace_node.dicom.rtstruct_write import write_structure_set
 from aiace_node.errors import InputError
 from aiace_node.models.store import StoredModel
+from aiace_node.routing.drawing import draw
 from aiace_node.routing.rules import Rule
-from aiace_node.routing.template import apply_template
 from aiace_node.store.ct import load_ct
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
@@ -88,12 +88,11 @@ def segment(node: Node, job_id: int) -> None:
 
 def _draw(node: Node, job: Job, replaced: list[Result]) -> tuple[SavedFiles, Result, str]:
     rule = Rule.model_validate(job.rule)
-    model = node.models.get(rule.model)
+    lineup = rule.lineup(node.models)
     # Images that come from here on cancel the job, and what was drawn is then thrown away.
     ct, _ = load_ct(node.store, job.series_uid)
-    segmenter = warm_segmenter(model)
-    segmentation = segmenter.segment(load_image(ct))
-    structures = apply_template(rule.structures, segmentation.structures)
+    segmenters = [warm_segmenter(model) for model in lineup.models]
+    drawing = draw(load_image(ct), segmenters, rule.structures)
 
     uid = generate_uid(prefix=None)
     label, description = "AIACE", ""
@@ -103,9 +102,9 @@ def _draw(node: Node, job: Job, replaced: list[Result]) -> tuple[SavedFiles, Res
     write = partial(
         write_structure_set,
         ct,
-        structures,
-        model_name=model.name,
-        model_version=model.version,
+        drawing.structures,
+        model_name=lineup.name,
+        model_version=lineup.version,
         label=label,
         description=description,
         sop_instance_uid=uid,
@@ -120,16 +119,16 @@ def _draw(node: Node, job: Job, replaced: list[Result]) -> tuple[SavedFiles, Res
         job_id=job.id,
         predecessor_id=replaced[-1].id if replaced else None,
         rule_name=rule.name,
-        model_name=model.name,
-        model_version=model.version,
-        warnings=segmentation.warnings,
+        model_name=lineup.name,
+        model_version=lineup.version,
+        warnings=drawing.warnings,
     )
-    if segmentation.holds:
-        result.state, result.hold_reason = "held", " ".join(segmentation.holds)
+    if drawing.holds:
+        result.state, result.hold_reason = "held", " ".join(drawing.holds)
     elif rule.keep_back:
         result.state = "kept"
         result.hold_reason = f"Rule {rule.name} keeps its results back until they are released."
-    return files, result, segmenter.device_name
+    return files, result, segmenters[0].device_name
 
 
 def _fail(session: Session, job: Job, cause: str) -> None:

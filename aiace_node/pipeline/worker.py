@@ -97,7 +97,7 @@ def _answer_bell(node: Node) -> None:
 
 
 def _load_models(node: Node) -> None:
-    for name in dict.fromkeys(rule.model for rule in node.rules):
+    for name in dict.fromkeys(name for rule in node.rules for name in rule.models):
         try:
             log.info("model %s is on %s", name, warm_segmenter(node.models.get(name)).device_name)
         except InputError as error:

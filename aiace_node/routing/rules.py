@@ -2,17 +2,16 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from aiace_node.errors import InputError
+from aiace_node.models.lineup import Lineup
+from aiace_node.models.store import ModelStore
 from aiace_node.routing.patterns import Conditions
 from aiace_node.routing.template import Template, template_mistakes
 from aiace_node.toml_file import ONE_OR_MORE, SettingsError, Table, load_toml, suggest
-
-if TYPE_CHECKING:
-    from aiace_node.models.store import ModelStore
 
 _WITHOUT_REPEATS = AfterValidator(lambda names: tuple(dict.fromkeys(names)))
 
@@ -20,9 +19,13 @@ _WITHOUT_REPEATS = AfterValidator(lambda names: tuple(dict.fromkeys(names)))
 class Rule(Table):
     """Round-trips through JSON, so that a job can keep the rule that it ran with."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     name: str
     """The file's name without `.toml`."""
-    model: str
+    models: Annotated[
+        tuple[str, ...], ONE_OR_MORE, Field(min_length=1, alias="model"), _WITHOUT_REPEATS
+    ]
     send_to: Annotated[tuple[str, ...], ONE_OR_MORE, Field(min_length=1), _WITHOUT_REPEATS]
     order: Annotated[int, Field(strict=True)] = 100
     """Lower is tried first; equal orders go by name."""
@@ -36,11 +39,14 @@ class Rule(Table):
     @property
     def summary(self) -> str:
         waiting = ", once released" if self.keep_back else ""
-        return f"model {self.model}, sent to {', '.join(self.send_to)}{waiting}"
+        return f"model {'+'.join(self.models)}, sent to {', '.join(self.send_to)}{waiting}"
+
+    def lineup(self, store: ModelStore) -> Lineup:
+        return Lineup([store.get(name) for name in self.models])
 
 
 def load_rules(
-    folder: Path, destinations: Collection[str] | None = None, models: "ModelStore | None" = None
+    folder: Path, destinations: Collection[str] | None = None, models: ModelStore | None = None
 ) -> list[Rule]:
     """The rules in the order in which they are tried.
 
@@ -69,7 +75,7 @@ def load_rules(
 
 
 def _unknown_names(
-    rule: Rule, destinations: Collection[str] | None, models: "ModelStore | None"
+    rule: Rule, destinations: Collection[str] | None, models: ModelStore | None
 ) -> Iterator[str]:
     for name in rule.send_to:
         if destinations is not None and name not in destinations:
@@ -77,11 +83,11 @@ def _unknown_names(
             yield f"send_to: the settings have no destination {name!r}; {hint}"
     if models is not None:
         try:
-            model = models.get(rule.model)
+            lineup = rule.lineup(models)
         except InputError as error:
             yield f"model: {error}"
             return
-        if model.kind == "segmentation":
-            yield from template_mistakes(rule.structures, model.structure_names)
+        if editors := [model.name for model in lineup.models if model.kind != "segmentation"]:
+            yield f"model: {editors[0]!r} edits contours; name a segmentation model"
         else:
-            yield f"model: {rule.model!r} edits contours; name a segmentation model"
+            yield from template_mistakes(rule.structures, lineup.structure_names)

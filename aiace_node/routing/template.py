@@ -1,13 +1,17 @@
-"""Structure templates: which of a model's structures are sent, and as what."""
+"""Structure templates: which structures are sent, made from what, and under what name."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from aiace_node.geometry.image import Grid
+from aiace_node.geometry.sides import Side, side_of
 from aiace_node.geometry.structure import Code, Structure
+from aiace_node.models.lineup import unqualified
+from aiace_node.routing.recipes import Recipe
 from aiace_node.routing.tg263 import standard_look
 from aiace_node.toml_file import Table, suggest
 
@@ -47,30 +51,32 @@ class CodeEntry(Table):
     meaning: Annotated[str, _limited(_TEXT, 64)]
 
 
-class Entry(Table):
-    """One structure to send. What is not set is the standard for the model's structure."""
+class Entry(Recipe):
+    """One structure. What is not set is the standard for its name, or for its source."""
 
-    source: str | None = None
-    """The model's name for it, where that differs."""
     color: Annotated[tuple[Channel, Channel, Channel], BeforeValidator(_read_color)] | None = None
     roi_type: RoiType | None = None
     code: CodeEntry | None = None
-
-
-def _side(name: str) -> str | None:
-    words = set(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-    words = {word.lower() for word in words}
-    left, right = words & {"l", "lt", "left"}, words & {"r", "rt", "right"}
-    return None if bool(left) == bool(right) else "left" if left else "right"
+    send: bool = True
+    """False for one that is only a step towards another."""
 
 
 def _check_names(template: dict[str, Entry]) -> dict[str, Entry]:
     seen: dict[str, str] = {}
+    sides: dict[str, set[Side | None]] = {}
     for name, entry in template.items():
         if (first := seen.setdefault(name.lower(), name)) != name:
             raise ValueError(f"{first} and {name} are one name to a planning system; rename one")
-        if {_side(name), _side(entry.source or name)} == {"left", "right"}:
-            raise ValueError(f"{name} is drawn from {entry.source}, which swaps left and right")
+        for other in {*entry.starts(name), *entry.subtract} & template.keys() - {name, *sides}:
+            raise ValueError(f"{name} is made from {other}, so must come after it")
+        starts = entry.starts(name)
+        inherited = {s for start in starts for s in sides.get(start, {side_of(unqualified(start))})}
+        if (own := side_of(name)) and inherited - {own, None}:
+            cause = f"{name} is drawn from {' and '.join(starts)}"
+            raise ValueError(f"{cause}, which swaps left and right")
+        sides[name] = {own} if own else inherited
+    if template and not any(entry.send for entry in template.values()):
+        raise ValueError("every structure has send = false")
     return template
 
 
@@ -78,15 +84,71 @@ Template = Annotated[dict[ShortText, Entry], AfterValidator(_check_names)]
 """Entries by the name that is sent, in the order in which they are sent. Empty sends them all."""
 
 
-def apply_template(template: Template, structures: Sequence[Structure]) -> list[Structure]:
-    """The model's structures as they are to be written. Contours pass through untouched."""
-    drawn = {structure.name: structure for structure in structures}
-    entries = template or dict.fromkeys(drawn, Entry())
-    return [_dress(drawn[entry.source or name], name, entry) for name, entry in entries.items()]
+def apply_template(
+    template: Template, structures: Sequence[Structure], grid: Grid
+) -> list[Structure]:
+    """The structures as they are to be written. Contours that are not derived pass untouched."""
+    known = {structure.name: structure for structure in structures}
+    entries = template or dict.fromkeys(known, Entry())
+    lacking = {s.name: f"{s.name} was not found" for s in structures if not s.contours}
+    for name, entry in entries.items():
+        known[name] = _dress(_make(name, entry, known, lacking, grid), name, entry)
+    return [known[name] for name, entry in entries.items() if entry.send]
+
+
+def follow_edits(
+    template: Template, structures: Sequence[Structure], edited: Collection[str], grid: Grid
+) -> list[Structure]:
+    """A reviewed set, with the derived structures made again wherever their inputs have changed.
+
+    `edited` includes those that were removed. One that somebody has edited keeps its contours.
+    """
+    known = {structure.name: structure for structure in structures}
+    sent_as = {e.source: name for name, e in template.items() if e.source and not e.is_derived}
+    known = {source: known[name] for source, name in sent_as.items() if name in known} | known
+    changed = {*edited, *(source for source, name in sent_as.items() if name in edited)}
+    lacking = {name: f"{name} was removed" for name in changed if name not in known}
+    lacking |= {name: f"{name} is empty" for name, s in known.items() if not s.contours}
+    for name, entry in template.items():
+        inputs = entry.inputs(name)
+        stale = entry.is_derived and name in known and not changed.isdisjoint(inputs)
+        if name in edited or (entry.send and not stale):
+            continue
+        if not changed.isdisjoint(inputs):
+            changed.add(name)
+        # The set holds neither what was never sent, nor what a structure was before its recipe.
+        at_hand = name not in inputs and all(other in known or other in lacking for other in inputs)
+        if at_hand and (name not in known or known[name].algorithm == "AUTOMATIC"):
+            made = _make(name, entry, known, lacking, grid)
+            known[name] = replace(
+                known.get(name, made), contours=made.contours, description=made.description
+            )
+        elif entry.send:
+            known[name] = replace(known[name], description="Out of date: its inputs were edited")
+    return [known[structure.name] for structure in structures]
+
+
+def _make(
+    name: str, entry: Entry, known: Mapping[str, Structure], lacking: dict[str, str], grid: Grid
+) -> Structure:
+    """Where an input is in `lacking`, the result is empty, and joins it with the same reason."""
+    inputs = entry.inputs(name)
+    reason = next((lacking[other] for other in inputs if other in lacking), None)
+    if reason:
+        lacking[name] = reason
+        if entry.is_derived or inputs[0] not in known:
+            return Structure(name, {}, description=f"Not made: {reason}")
+    else:
+        lacking.pop(name, None)
+    if not entry.is_derived:
+        return known[inputs[0]]
+    contours = entry.make(name, {other: known[other].contours for other in inputs}, grid)
+    return Structure(name, contours, description=entry.describe(name) if contours else "Empty")
 
 
 def _dress(structure: Structure, name: str, entry: Entry) -> Structure:
-    color, roi_type, code = standard_look(structure.name)
+    own = standard_look(name)
+    color, roi_type, code = own if own.code else standard_look(unqualified(structure.name))
     return replace(
         structure,
         name=name,
@@ -97,11 +159,28 @@ def _dress(structure: Structure, name: str, entry: Entry) -> Structure:
 
 
 def template_mistakes(template: Template, drawn: Collection[str]) -> Iterator[str]:
-    """`key: cause` for whatever stops `template` from being applied to a model's structures."""
+    """`key: cause` for whatever stops `template` from being applied to the models' structures."""
     for name, entry in template.items():
-        if (source := entry.source or name) not in drawn:
-            key = f"structures.{name}.source" if entry.source else f"structures.{name}"
-            yield f"{key}: the model draws no {source!r}; {suggest(source, drawn)}"
+        for other in entry.inputs(name):
+            if other in drawn or (other in template and other != name):
+                continue
+            keys = ("source", "union", "intersection", "subtract")
+            key = next((f".{k}" for k in keys if other in _as_names(getattr(entry, k))), "")
+            yield f"structures.{name}{key}: {_unknown(other, drawn)}"
+    clashes = {unqualified(name).lower(): unqualified(name) for name in drawn if "/" in name}
+    for name in () if template else clashes.values():
+        yield f"structures: {_unknown(name, drawn)} in a list of the structures to send"
     for name in () if template else drawn:
-        if not re.fullmatch(_NAME, name):
+        if "/" not in name and not re.fullmatch(_NAME, name):
             yield f"structures: the model's {name!r} needs a name of at most 16 ASCII characters"
+
+
+def _as_names(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value or ()
+
+
+def _unknown(name: str, drawn: Collection[str]) -> str:
+    rivals = [d for d in drawn if "/" in d and unqualified(d).lower() == name.lower()]
+    if rivals:
+        return f"more than one model draws {name!r}; name {' or '.join(map(repr, rivals))}"
+    return f"the model draws no {name!r}; {suggest(name, drawn)}"

@@ -22,7 +22,7 @@ def load(folder, **files):
 
 def test_a_complete_rule(tmp_path):
     (rule,) = load(tmp_path, head_neck=COMPLETE)
-    assert (rule.name, rule.model, rule.send_to) == ("head_neck", "head-neck", ("tps",))
+    assert (rule.name, rule.models, rule.send_to) == ("head_neck", ("head-neck",), ("tps",))
     assert rule.match == {"ProtocolName": ("*head*neck*", "*H&N*")}
     assert not rule.keep_back
     assert not rule.allow_uneven_spacing

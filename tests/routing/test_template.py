@@ -1,9 +1,11 @@
 import numpy as np
 from pydantic import TypeAdapter
 
+from aiace_node.geometry.image import Grid
 from aiace_node.geometry.structure import Code, Structure
 from aiace_node.routing.template import Template, apply_template, template_mistakes
 
+GRID = Grid((0, 0), (1, 1), 20, 20, np.arange(4) * 3.0)
 TRIANGLE = {3.0: [np.array([[0.0, 0], [9, 0], [0, 4]])]}
 DRAWN = [
     Structure("External", {}),
@@ -14,7 +16,7 @@ DRAWN = [
 
 
 def test_without_a_template_everything_is_sent_with_its_standard_look():
-    external, left, right, other = apply_template({}, DRAWN)
+    external, left, right, other = apply_template({}, DRAWN, GRID)
     assert (external.roi_type, left.roi_type, other.roi_type) == ("EXTERNAL", "ORGAN", "ORGAN")
     assert left.code == Code("59798", "FMA", "Left parotid gland")
     assert right.code == Code("59797", "FMA", "Right parotid gland")
@@ -30,7 +32,7 @@ def test_a_template_chooses_orders_and_renames():
             "BODY": {"source": "External", "color": [1, 2, 3], "code": own_code},
         }
     )
-    parotid, body = apply_template(template, DRAWN)
+    parotid, body = apply_template(template, DRAWN, GRID)
     assert (parotid.name, parotid.color) == ("Lt Parotid", (255, 128, 1))
     assert (parotid.roi_type, parotid.code.value) == ("AVOIDANCE", "59798")
     assert parotid.contours is TRIANGLE

@@ -13,6 +13,15 @@ _WORDS: dict[str, Side] = {
 
 def side_of(name: str) -> Side | None:
     """`Parotid_L`, `PAROTID_LT` and `LeftParotid` are left; `VB_L1` and `Lens` have no side."""
-    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
-    sides = {_WORDS[word.lower()] for word in words if word.lower() in _WORDS}
+    sides = {_WORDS[word] for word in _words(name) if word in _WORDS}
     return sides.pop() if len(sides) == 1 else None
+
+
+def without_side(name: str) -> str:
+    """The same for both names of a pair."""
+    return " ".join(word for word in _words(name) if word not in _WORDS)
+
+
+def _words(name: str) -> list[str]:
+    humps = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+    return [word.lower() for word in re.split(rf"[\W_]+|{humps}", name) if word]
