@@ -84,7 +84,8 @@ def write_ct(ct: Image, folder: Path) -> None:
         "RescaleSlope": 1,
         "RescaleIntercept": 0,
     }
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     folder.mkdir(parents=True, exist_ok=True)
     for number, (plane, z_mm) in enumerate(zip(ct.voxels, ct.grid.z_mm, strict=True), start=1):
         dataset.SOPInstanceUID = generate_uid(None)
