@@ -1,7 +1,11 @@
 """The one inference engine: a stored network, loaded once onto the best device."""
 
+import logging
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import product
+from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -10,25 +14,53 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from aiace_node.errors import InputError
-from aiace_node.models.device import choose_device
+from aiace_node.models.device import Device, choose_device
+from aiace_node.models.manifest import NnUNetManifest
+from aiace_node.models.nnunet.network import Ensemble
 from aiace_node.models.store import WEIGHTS, StoredModel
 from aiace_node.models.unet import build_network
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _TILE_VOXELS = {"cpu": 1_600_000, "cuda": 16_000_000}
 _HALO_VOXELS = 16
 
 
 class Engine:
-    def __init__(self, model: StoredModel) -> None:
-        self.device = choose_device()
-        self.network = build_network(model.manifest)
+    def __init__(self, model: StoredModel, device: Device | None = None) -> None:
+        self.device = device or choose_device()
+        manifest = model.manifest
+        self.network = (
+            Ensemble(manifest) if isinstance(manifest, NnUNetManifest) else build_network(manifest)
+        )
         try:
             self.network.load_state_dict(safetensors.torch.load(model.read_weights()))
         except (RuntimeError, SafetensorError) as error:
             cause = "they are not those of the network that the manifest describes"
             raise InputError(f"{model.folder / WEIGHTS}: {cause}") from error
-        self.network.to(self.device.where, self.device.dtype).eval()
         self.tile_voxels = _TILE_VOXELS[self.device.where.type]
+        self.volumes_on = self.device.where
+        """Where whole volumes belong: beside the network, unless there is no room."""
+        self.within_memory(lambda: self.network.to(self.device.where, self.device.dtype).eval())
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do `work`, and each time that the GPU's memory runs out, again in less of it.
+
+        Every call starts with full tiles, as whatever took the memory may have gone.
+        """
+        gpu, cpu = self.device.where, torch.device("cpu")
+        for self.volumes_on, parts in ((gpu, 1), (gpu, 4), (cpu, 4), (cpu, 16), (cpu, 64)):
+            self.tile_voxels = _TILE_VOXELS[gpu.type] // parts
+            with suppress(torch.OutOfMemoryError):
+                return work()
+            # Only now that the exception is gone are the failed attempt's tensors free.
+            torch.cuda.empty_cache()
+            log.warning("out of memory on %s", self.device.name)
+        raise InputError(
+            f"{self.device.name} has too little free memory for this model; stop whatever else "
+            "uses it, or set CUDA_VISIBLE_DEVICES to nothing to run on the CPU"
+        )
 
     @torch.inference_mode()
     def run(self, inputs: Tensor) -> Tensor:

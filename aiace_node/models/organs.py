@@ -2,9 +2,11 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
+from aiace_node.geometry.distance import Field
 from aiace_node.geometry.image import Floats, Grid, Image, Mask
 from aiace_node.geometry.measure import occupied_box
 from aiace_node.models.engine import Engine
@@ -16,6 +18,7 @@ _MARGIN_VOXELS = 3
 _TOUCHING = np.ones((3, 3, 3))
 _KEPT_SHARE = 0.25
 """A piece this large, against the organ's largest, is no speck: a mandible may be in two."""
+_EDGE_WIDTH_HU, _EDGE_LOGITS = 150.0, 2.5
 _CERTAIN = 6.0
 """Logits are clipped here, so that a far-off extreme cannot ring through the cubic kernel."""
 
@@ -25,10 +28,10 @@ def find_organs(
 ) -> dict[str, Image | None]:
     """Each field covers only its organ's part of the CT's grid. None: not found."""
     grid = _network_grid(ct.grid, manifest.spacing_mm)
-    voxels = torch.from_numpy(ct.voxels).to(engine.device.where)
+    voxels = torch.from_numpy(ct.voxels).to(engine.volumes_on)
     logits = _predict(resample(voxels, ct.grid.axes_mm, grid.axes_mm), engine, manifest)
     return {
-        label.name: _organ_field(logits, index, label, grid, ct.grid)
+        label.name: _organ_field(logits, index, label, grid, ct)
         for index, label in enumerate(manifest.labels)
     }
 
@@ -53,7 +56,7 @@ def _predict(hu: Tensor, engine: Engine, manifest: SegmentationManifest) -> Tens
 
 
 def _organ_field(
-    logits: Tensor, index: int, label: Label, grid: Grid, ct_grid: Grid
+    logits: Tensor, index: int, label: Label, grid: Grid, ct: Image
 ) -> Image | None:
     box = occupied_box((logits[index] > 0).cpu().numpy(), _MARGIN_VOXELS)
     if box is None:
@@ -69,11 +72,35 @@ def _organ_field(
     coarse = grid.crop(box)
     low, high = (np.array([axis[end] for axis in reversed(coarse.axes_mm)]) for end in (0, -1))
     half_voxel = np.array([*grid.spacing_mm, grid.thickness_mm[0]]) / 2
-    fine = ct_grid.crop(ct_grid.box(low - half_voxel, high + half_voxel))
-    if 0 in fine.shape:
+    fine = ct.crop(ct.grid.box(low - half_voxel, high + half_voxel))
+    if fine.voxels.size == 0:
         return None
-    values = resample(field, coarse.axes_mm, fine.axes_mm, cubic=True).cpu().numpy()
-    return Image(values, fine) if (values > 0).any() else None
+    values = resample(field, coarse.axes_mm, fine.grid.axes_mm, cubic=True).cpu().numpy()
+    if label.edge_hu is not None and max(ct.grid.spacing_mm) < min(grid.spacing_mm):
+        values = _sharpened(values, fine.voxels, label)
+    return Image(values, fine.grid) if (values > 0).any() else None
+
+
+def _sharpened(field: Field, hu: NDArray[np.int16], label: Label) -> Field:
+    """Let a CT that is finer than the network move a bone's outline to the edge that it shows.
+
+    The image counts only where the network is unsure, so it cannot add a tooth or hollow out the
+    marrow.
+    """
+    assert label.edge_hu is not None
+    evidence = ((hu - np.float32(label.edge_hu)) / np.float32(_EDGE_WIDTH_HU)).clip(-1, 1)
+    sharp: Field = field + _EDGE_LOGITS * evidence
+    box = occupied_box(sharp > 0, margin=1)
+    if box is None:
+        return field
+    part = sharp[box]
+    part[_stray_pieces(part > 0, label.pieces)] = -1
+    for plane, drawn in zip(part, field[box] > 0, strict=True):
+        outside, count = ndimage.label(plane <= 0)
+        is_real = np.zeros(count + 1, dtype=np.bool_)
+        is_real[0] = is_real[outside[~drawn]] = True
+        plane[~is_real[outside]] = 1
+    return sharp
 
 
 def _stray_pieces(inside: Mask, usual_pieces: int) -> Mask:

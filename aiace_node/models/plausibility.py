@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aiace_node.geometry.image import Grid, Image
+from aiace_node.geometry.image import Floats, Grid, Image
 from aiace_node.geometry.measure import centre_mm, volume_cc
 from aiace_node.models.manifest import Label, Relation, SegmentationManifest
 
@@ -45,11 +45,7 @@ def judge(
             f"plausible size ({', '.join(usual) or 'none'}). This may be another body region, or "
             "the patient position typed at the scanner may be wrong, which swaps left and right."
         )
-    if broken := _broken_relations(masks, manifest.relations):
-        holds.append(
-            f"Impossible anatomy: {'; '.join(broken[:3])}. The patient position typed at the "
-            "scanner may be wrong, which swaps left and right."
-        )
+    holds += anatomy_holds({n: centre_mm(mask) for n, mask in masks.items()}, manifest.relations)
     return Verdict({name: f for name, f in fields.items() if f and name in masks}, remarks, holds)
 
 
@@ -67,11 +63,17 @@ def _size_remark(size_cc: float, label: Label) -> str:
     return ""
 
 
-def _broken_relations(masks: Mapping[str, Image], relations: tuple[Relation, ...]) -> list[str]:
-    centres = {name: dict(zip("xyz", centre_mm(mask), strict=True)) for name, mask in masks.items()}
-    return [
+def anatomy_holds(centres_mm: Mapping[str, Floats], relations: tuple[Relation, ...]) -> list[str]:
+    centres = {name: dict(zip("xyz", centre, strict=True)) for name, centre in centres_mm.items()}
+    broken = [
         f"{r.first} lies {_WRONG_WAY[r.axis]} {r.second}"
         for r in relations
         if {r.first, r.second} <= centres.keys()
         and centres[r.first][r.axis] > centres[r.second][r.axis]
+    ]
+    if not broken:
+        return []
+    return [
+        f"Impossible anatomy: {'; '.join(broken[:3])}. The patient position typed at the "
+        "scanner may be wrong, which swaps left and right."
     ]

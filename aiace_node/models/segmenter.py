@@ -6,13 +6,21 @@ import numpy as np
 
 from aiace_node.errors import InputError
 from aiace_node.geometry.image import Grid, Image
+from aiace_node.geometry.measure import centre_mm
 from aiace_node.geometry.structure import Contours, Structure
 from aiace_node.geometry.trace import trace
 from aiace_node.models.body import body_outline
+from aiace_node.models.device import Device
 from aiace_node.models.engine import Engine
-from aiace_node.models.manifest import EXTERNAL, SegmentationManifest
+from aiace_node.models.manifest import (
+    EXTERNAL,
+    EditorManifest,
+    NnUNetManifest,
+    SegmentationManifest,
+)
+from aiace_node.models.nnunet.predict import find_labels
 from aiace_node.models.organs import find_organs
-from aiace_node.models.plausibility import judge
+from aiace_node.models.plausibility import anatomy_holds, cut_off_remark, judge
 from aiace_node.models.store import StoredModel
 
 _AIR_MM = 12.0
@@ -29,22 +37,38 @@ class Segmentation:
 
 
 class Segmenter:
-    def __init__(self, model: StoredModel) -> None:
-        if not isinstance(model.manifest, SegmentationManifest):
+    def __init__(self, model: StoredModel, device: Device | None = None) -> None:
+        if isinstance(model.manifest, EditorManifest):
             raise InputError(f"{model.name} is a click editor; choose a segmentation model")
         self.model = model
         self._manifest = model.manifest
-        self._engine = Engine(model)
-        self.device_name = self._engine.device.name
+        self.engine = Engine(model, device)
+        self.device_name = self.engine.device.name
         # The first pass starts thread pools and loads kernels; no patient should wait for that.
-        grid = Grid((0, 0), (2, 2), 48, 48, np.arange(32) * 2.0)
-        find_organs(Image(np.zeros(grid.shape, np.int16), grid), self._engine, self._manifest)
+        # For an nnU-Net it is a trifle beside the job, and a whole window can take minutes.
+        if isinstance(self._manifest, SegmentationManifest):
+            grid = Grid((0, 0), (2, 2), 48, 48, np.arange(32) * 2.0)
+            self._organs(Image(np.zeros(grid.shape, np.int16), grid), {}, self._manifest)
 
     def segment(self, ct: Image, body: Contours | None = None) -> Segmentation:
         """`body` is External, where it has been drawn already."""
         body = body_outline(ct) if body is None else body
-        fields = find_organs(_round_body(ct, body), self._engine, self._manifest)
-        verdict = judge(fields, ct.grid, self._manifest)
+        if isinstance(self._manifest, SegmentationManifest):
+            organs, holds = self._organs(ct, body, self._manifest)
+        else:
+            organs, holds = self._labels(ct, self._manifest)
+        return Segmentation(
+            structures=[Structure(EXTERNAL, body, roi_type="EXTERNAL"), *organs],
+            warnings=[f"{s.name}: {s.description}" for s in organs if s.description],
+            holds=holds if body else ["There is no body in the images.", *holds],
+        )
+
+    def _organs(
+        self, ct: Image, body: Contours, manifest: SegmentationManifest
+    ) -> tuple[list[Structure], list[str]]:
+        part = _round_body(ct, body)
+        fields = self.engine.within_memory(lambda: find_organs(part, self.engine, manifest))
+        verdict = judge(fields, ct.grid, manifest)
         organs = [
             Structure(
                 name,
@@ -53,11 +77,22 @@ class Segmenter:
             )
             for name in fields
         ]
-        return Segmentation(
-            structures=[Structure(EXTERNAL, body, roi_type="EXTERNAL"), *organs],
-            warnings=[f"{name}: {remark}" for name, remark in verdict.remarks.items()],
-            holds=verdict.holds if body else ["There is no body in the images.", *verdict.holds],
-        )
+        return organs, verdict.holds
+
+    def _labels(self, ct: Image, manifest: NnUNetManifest) -> tuple[list[Structure], list[str]]:
+        """Nothing says how large an nnU-Net's organs should be, so only sides can be checked."""
+        organs, centres_mm = [], {}
+        for name, field in find_labels(ct, self.engine, manifest):
+            if field is None:
+                organs.append(Structure(name, {}, description="Not found"))
+                continue
+            mask = Image(field.voxels > 0, field.grid)
+            centres_mm[name] = centre_mm(mask)
+            organs.append(Structure(name, trace(field), description=cut_off_remark(mask, ct.grid)))
+        if not centres_mm:
+            return organs, ["The model found none of its structures. Is this another body region?"]
+        holds = anatomy_holds(centres_mm, manifest.relations)
+        return organs, [f"{hold} So would a wrong --orientation at import." for hold in holds]
 
 
 def _round_body(ct: Image, body: Contours) -> Image:

@@ -7,20 +7,20 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from aiace_node.errors import InputError
-from aiace_node.models.manifest import EXTERNAL, Manifest, SegmentationManifest
+from aiace_node.models.manifest import EXTERNAL, AnyManifest, EditorManifest, SegmentationManifest
 from aiace_node.resources import bundled
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 CARD = "MODEL_CARD.md"
 
-_MANIFEST_TYPE: TypeAdapter[Manifest] = TypeAdapter(Manifest)
+_MANIFEST_TYPE: TypeAdapter[AnyManifest] = TypeAdapter(AnyManifest)
 
 
 @dataclass(frozen=True)
 class StoredModel:
     folder: Path
-    manifest: Manifest
+    manifest: AnyManifest
 
     @property
     def name(self) -> str:
@@ -32,13 +32,13 @@ class StoredModel:
 
     @property
     def kind(self) -> str:
-        return self.manifest.kind
+        return "editor" if isinstance(self.manifest, EditorManifest) else "segmentation"
 
     @property
     def structure_names(self) -> list[str]:
-        if isinstance(self.manifest, SegmentationManifest):
-            return [EXTERNAL, *(label.name for label in self.manifest.labels)]
-        return []
+        if isinstance(self.manifest, EditorManifest):
+            return []
+        return [EXTERNAL, *(label.name for label in self.manifest.labels)]
 
     @property
     def trained_on(self) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ def read_model(folder: Path) -> StoredModel:
         raise InputError(": ".join(filter(None, [str(path), key, fault["msg"]]))) from error
 
 
-def write_model(folder: Path, manifest: Manifest, weights: bytes, card: str) -> StoredModel:
+def write_model(folder: Path, manifest: AnyManifest, weights: bytes, card: str) -> StoredModel:
     """Write a model. A card that is already there has been edited by someone, and stays."""
     folder.mkdir(parents=True, exist_ok=True)
     manifest = manifest.model_copy(update={"sha256": hashlib.sha256(weights).hexdigest()})
