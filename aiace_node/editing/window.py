@@ -87,6 +87,7 @@ def view_of_clicks(
         4: _spot(to_new) * (new[0].kind == "boundary"),
         5: _spot(to_earlier),
         6: _spot(inside) - _spot(outside),
+        **_proposal(_pulled(before, points(new, "boundary"), window), before),
     }
     anchors = np.minimum(to_new, to_earlier) < 2
     return View(window, _inputs(plane, window, before, hints, manifest), before, anchors)
@@ -95,11 +96,7 @@ def view_of_clicks(
 def view_of_neighbour(plane: Plane, edited: View, after: Field, manifest: EditorManifest) -> View:
     """For a slice next to one whose outline has just gone from `edited.before` to `after`."""
     before = signed_distance(plane.polygons, edited.window)
-    hints = {
-        2: np.tanh(before / 10),
-        7: np.tanh(after / _BAND_PIXELS),
-        8: np.tanh((after - edited.before) / _BAND_PIXELS),
-    }
+    hints = {2: np.tanh(before / 10), **_proposal(after, edited.before)}
     inputs = _inputs(plane, edited.window, before, hints, manifest)
     return View(edited.window, inputs, before, (after > 1) & (edited.before < 0))
 
@@ -142,6 +139,22 @@ def _pixels_to(xy_mm: Floats, window: Grid) -> Field:
     index = np.arange(window.rows, dtype=np.float32)
     squared = (index - column) ** 2 + (index[:, None] - row) ** 2
     return np.asarray(np.sqrt(squared.min(axis=0, initial=1e4)))
+
+
+def _proposal(after: Field, before: Field) -> dict[int, Field]:
+    """A first guess, which the network may follow: an outline, and what is new about it."""
+    return {7: np.tanh(after / _BAND_PIXELS), 8: np.tanh((after - before) / _BAND_PIXELS)}
+
+
+def _pulled(before: Field, clicks: Floats, window: Grid) -> Field:
+    """The outline, drawn towards the clicks with no regard for the image."""
+    pull, weight = np.zeros_like(before), np.zeros_like(before)
+    for click in clicks:
+        column, row = window.to_pixels(click).round().astype(int).clip(0, window.rows - 1)
+        gap = before[row, column].clip(-20, 20)
+        share = np.exp(-((_pixels_to(click[None], window) / (2 * abs(gap) + 4)) ** 2))
+        pull, weight = pull + gap * share, weight + share
+    return before - pull / np.maximum(weight, 1)
 
 
 def _spot(pixels: Field) -> Field:

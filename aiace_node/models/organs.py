@@ -55,9 +55,7 @@ def _predict(hu: Tensor, engine: Engine, manifest: SegmentationManifest) -> Tens
     return logits
 
 
-def _organ_field(
-    logits: Tensor, index: int, label: Label, grid: Grid, ct: Image
-) -> Image | None:
+def _organ_field(logits: Tensor, index: int, label: Label, grid: Grid, ct: Image) -> Image | None:
     box = occupied_box((logits[index] > 0).cpu().numpy(), _MARGIN_VOXELS)
     if box is None:
         return None

@@ -58,15 +58,18 @@ def plan_editor(
             waiting.append((desk, desk.send(answer)))
         priors = torch.from_numpy(np.stack([view.prior for view, _ in tasks]))
         truths = torch.from_numpy(np.stack([coverage(true, view.window) for view, true in tasks]))
-        return _loss(answers + priors.to(answers), truths.to(answers))
+        # A miss beside a click is the one that a clinician sees.
+        clicked = torch.from_numpy(np.stack([view.anchors for view, _ in tasks])).to(answers)
+        weights = 1 + 12 * F.avg_pool2d(clicked, 7, 1, 3).clamp(max=0.3)
+        return _loss(answers + priors.to(answers), truths.to(answers), weights)
 
     return manifest, lesson
 
 
-def _loss(logits: Tensor, truths: Tensor) -> Tensor:
+def _loss(logits: Tensor, truths: Tensor, weights: Tensor) -> Tensor:
     chance = logits.sigmoid()
     dice = (2 * (chance * truths).sum((1, 2)) + 20) / ((chance + truths).sum((1, 2)) + 20)
-    return 5 * F.binary_cross_entropy_with_logits(logits, truths) + (1 - dice).mean()
+    return 5 * F.binary_cross_entropy_with_logits(logits, truths, weights) + (1 - dice).mean()
 
 
 def _practise(library: Library, manifest: EditorManifest, rng: np.random.Generator) -> Practice:
