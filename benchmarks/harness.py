@@ -58,6 +58,12 @@ def median_seconds(action, repeats=5):
     return statistics.median(times)
 
 
+def peak_mb(pid="self"):
+    """A process's peak resident size. Unlike getrusage's, it owes nothing to the parent's."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
 def print_table(header, rows):
     """A Markdown table; floats get three significant digits."""
     cells = [

@@ -2,10 +2,10 @@
 
 The node's time runs from the end of the quiet time until the RTSTRUCT has arrived over DICOM,
 through `aiace-node serve`. The other stack's runs from a folder to a file, with no queue, records
-or network. Both are warm. Memory is the peak resident size of the process that does the job.
+or network. Both are warm. Memory is the peak resident size of the process that does the job;
+the job's part is what comes on top of the libraries and the loaded model.
 """
 
-import re
 import statistics
 import tempfile
 import time
@@ -19,7 +19,7 @@ from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.geometry.metrics import dice
 from aiace_node.geometry.raster import rasterise
 from aiace_node.models.store import ModelStore
-from benchmarks.harness import ROOT, print_table, run_peer, unpacked
+from benchmarks.harness import ROOT, peak_mb, print_table, run_peer, unpacked
 from benchmarks.receiving import seconds_to_send, write_copy
 from tests.node import PlanningSystem, RunningNode
 from tests.synthetic import to_bytes
@@ -47,6 +47,7 @@ def fresh_node():
         (folder := Path(name, "ct")).mkdir()
         options = {"rules": {"head_neck": RULE}, "quiet_seconds": QUIET_SECONDS}
         with RunningNode(Path(name, "node"), tps, **options) as node:
+            node.wait_until(lambda: "model head-neck is on" in node.log)
             yield node, tps, folder
 
 
@@ -61,13 +62,10 @@ def job_seconds(node, tps, folder, images):
     return arrivals[0] - quiet_ends
 
 
-def peak_mb(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
-
-
 def main():
     images = real_images()
     with fresh_node() as (node, tps, folder):
+        idle_mb = peak_mb(node.pid("worker"))
         times = [job_seconds(node, tps, folder, images) for _ in range(RUNS + 1)]
         seconds, worker_mb = statistics.median(times[1:]), peak_mb(node.pid("worker"))
         others_mb = sum(map(peak_mb, (node.process.pid, node.pid("receiver"), node.pid("web"))))
@@ -78,12 +76,14 @@ def main():
         sets = (read_structure_set(source) for source in (to_bytes(tps.received[-1]), out))
         ours, theirs = ({s.name: s.contours for s in one.structures} for one in sets)
     agreement = [dice(rasterise(ours[name], grid), rasterise(theirs[name], grid)) for name in ours]
+    node_row = seconds, worker_mb, worker_mb - idle_mb
+    peer_row = peer["seconds"], peer["peak_mb"], peer["peak_mb"] - peer["idle_mb"]
     print_table(
-        ("512 x 512 x 130", "Seconds", "Peak MB"),
+        ("512 x 512 x 130", "Seconds", "Peak MB", "Of which the job's"),
         [
-            ("aiace-node", seconds, worker_mb),
-            ("SimpleITK, MONAI, rt-utils", peer["seconds"], round(peer["peak_mb"])),
-            ("Ratio", peer["seconds"] / seconds, peer["peak_mb"] / worker_mb),
+            ("aiace-node", *node_row),
+            ("SimpleITK, MONAI, rt-utils", *peer_row),
+            ("Ratio", *(b / a for a, b in zip(node_row, peer_row, strict=True))),
         ],
     )
     print(f"The node's other three processes peak at {others_mb} MB together.")

@@ -9,8 +9,8 @@ import statistics
 
 import numpy as np
 
-from benchmarks.harness import print_table
-from benchmarks.job import fresh_node, job_seconds, peak_mb, real_images
+from benchmarks.harness import peak_mb, print_table
+from benchmarks.job import fresh_node, job_seconds, real_images
 
 CHEST_SLICES = 10
 

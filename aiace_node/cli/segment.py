@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from aiace_node.cli.options import OptionalConfig, find_model
 from aiace_node.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,12 +28,7 @@ def segment(
         Path,
         typer.Option(metavar="PATH", help="The RTSTRUCT file, or the folder for NIfTI masks."),
     ],
-    config: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", envvar="AIACE_CONFIG", help="Settings whose models_dir adds models."
-        ),
-    ] = None,
+    config: OptionalConfig = None,
     series: Annotated[
         str | None, typer.Option(metavar="UID", help="The series, where the folder has several.")
     ] = None,
@@ -41,11 +37,9 @@ def segment(
     ] = False,
 ) -> None:
     """Contour a CT: DICOM to an RTSTRUCT, or NIfTI cases to masks."""
-    from aiace_node.models.store import ModelStore
-    from aiace_node.settings import load_settings
     from aiace_node.training.cases import find_cases
 
-    stored = ModelStore(load_settings(config).models_dir if config else None).get(model)
+    stored = find_model(model, config)
     if stored.kind != "segmentation":
         raise InputError(f"{model} is not a segmentation model; see `aiace-node models`")
     try:
@@ -120,4 +114,4 @@ def _contour(segmenter: "Segmenter", ct: "Image", source: Path) -> "list[Structu
         raise InputError(f"{source}: " + " ".join(result.holds))
     for warning in result.warnings:
         print(f"{source}: warning: {warning}", file=sys.stderr)
-    return apply_template({}, result.structures)
+    return apply_template({}, result.structures, ct.grid)

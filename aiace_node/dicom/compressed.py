@@ -1,11 +1,12 @@
 """Compressed pixel data, through pydicom's decoders."""
 
 import struct
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom.encaps import encapsulate, get_frame
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 from pydicom.uid import UID, JPEGLSTransferSyntaxes, JPEGTransferSyntaxes
 
 from aiace_node.dicom.header import Plane, Rescale
@@ -16,6 +17,17 @@ _START_OF_SCAN = 0xFFDA
 
 def decompress(data: bytes, syntax: str, plane: Plane, rescale: Rescale) -> NDArray[np.uint16]:
     """The stored words. Raises ValueError for damaged data."""
+    layout: dict[str, Any] = {
+        "rows": plane.rows,
+        "columns": plane.columns,
+        "number_of_frames": 1,
+        "samples_per_pixel": 1,
+        "photometric_interpretation": "MONOCHROME2",
+        "bits_allocated": 16,
+        "bits_stored": rescale.bits_stored,
+        "pixel_representation": int(rescale.signed),
+        "pixel_keyword": "PixelData",
+    }
     try:
         plugin = "pyjpegls" if syntax in JPEGLSTransferSyntaxes else "pylibjpeg"
         if syntax in JPEGTransferSyntaxes:
@@ -24,18 +36,7 @@ def decompress(data: bytes, syntax: str, plane: Plane, rescale: Rescale) -> NDAr
             plugin = "gdcm"
             data = encapsulate([_bare_jpeg(get_frame(data, 0, number_of_frames=1), plane)])
         pixels, _ = get_decoder(UID(syntax)).as_array(
-            data,
-            index=0,
-            decoding_plugin=plugin,
-            rows=plane.rows,
-            columns=plane.columns,
-            number_of_frames=1,
-            samples_per_pixel=1,
-            photometric_interpretation="MONOCHROME2",
-            bits_allocated=16,
-            bits_stored=rescale.bits_stored,
-            pixel_representation=int(rescale.signed),
-            pixel_keyword="PixelData",
+            data, index=0, decoding_plugin=plugin, **layout
         )
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise

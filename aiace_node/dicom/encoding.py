@@ -3,13 +3,10 @@
 import re
 import struct
 from collections.abc import Mapping, Sequence
-from io import BytesIO
 
 from pydicom.charset import encode_string
 from pydicom.datadict import dictionary_VR, keyword_dict
-from pydicom.dataset import FileMetaDataset
-from pydicom.filewriter import write_file_meta_info
-from pydicom.uid import UID, ImplicitVRLittleEndian
+from pydicom.uid import PYDICOM_IMPLEMENTATION_UID, ImplicitVRLittleEndian
 
 from aiace_node.dicom.elements import ITEM
 
@@ -21,14 +18,21 @@ NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
 _HEAD = struct.Struct("<HHI")
 
 
-def file_meta(sop_class_uid: UID, sop_instance_uid: str) -> bytes:
-    meta = FileMetaDataset()
-    meta.MediaStorageSOPClassUID = sop_class_uid
-    meta.MediaStorageSOPInstanceUID = UID(sop_instance_uid)
-    meta.TransferSyntaxUID = ImplicitVRLittleEndian
-    buffer = BytesIO()
-    write_file_meta_info(buffer, meta)  # type: ignore[arg-type]
-    return bytes(128) + b"DICM" + buffer.getvalue()
+def file_meta(
+    sop_class_uid: str, sop_instance_uid: str, transfer_syntax: str = ImplicitVRLittleEndian
+) -> bytes:
+    """The start of a DICOM file. Through pydicom, it would take as long as a synced write."""
+    uids = {
+        0x02: sop_class_uid,
+        0x03: sop_instance_uid,
+        0x10: transfer_syntax,
+        0x12: PYDICOM_IMPLEMENTATION_UID,
+    }
+    group = struct.pack("<HH2sxxIBB", 2, 1, b"OB", 2, 0, 1)
+    for element, uid in uids.items():
+        value = uid.encode() + bytes(len(uid.encode()) % 2)
+        group += struct.pack("<HH2sH", 2, element, b"UI", len(value)) + value
+    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(group)) + group
 
 
 def encode(attributes: Attributes, encodings: Sequence[str]) -> bytes:

@@ -111,7 +111,7 @@ def write_structure_set(
     )
     identity, character_set = _identity(series, own_text)
     encodings = convert_encodings(character_set.split("\\"))
-    return file_meta(RTStructureSetStorage, uid) + encode(attributes | identity, encodings)
+    return file_meta(RTStructureSetStorage, uid) + encode({**attributes, **identity}, encodings)
 
 
 def _check_names(structures: Sequence[Structure]) -> None:

@@ -16,13 +16,14 @@ def join_holes(polygons: Sequence[Polygon]) -> list[Polygon]:
     """The same region, with every hole joined to its outline. No vertex moves."""
     if len(polygons) < 2:
         return list(polygons)
-    around = encloses(polygons)
+    around = _encloses(polygons)
     depth = around.sum(axis=0)
     parent = np.where(around, depth[:, None], -1).argmax(axis=0)
     is_hole = (depth % 2 == 1) & (depth[parent] % 2 == 0)
-    joined = {index: polygons[index] for index in np.flatnonzero(~is_hole)}
+    joined = {index: polygons[index] for index in np.flatnonzero(~is_hole).tolist()}
     # Channels run towards -x, and so cannot cross the holes that have yet to be joined.
-    for index in sorted(np.flatnonzero(is_hole), key=lambda index: polygons[index][:, 0].min()):
+    holes: list[int] = np.flatnonzero(is_hole).tolist()
+    for index in sorted(holes, key=lambda index: polygons[index][:, 0].min()):
         joined[parent[index]] = _join(joined[parent[index]], polygons[index])
     return list(joined.values())
 
@@ -36,16 +37,16 @@ def nesting_depths(polygons: Sequence[Polygon]) -> NDArray[np.intp]:
     """How many of the others each polygon lies inside. An odd number makes it a hole."""
     if len(polygons) < 2:
         return np.zeros(len(polygons), dtype=np.intp)
-    return np.asarray(encloses(polygons).sum(axis=0))
+    return np.asarray(_encloses(polygons).sum(axis=0))
 
 
-def encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
+def _encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
     """At [i, j], whether polygon j lies inside polygon i."""
     points = np.concatenate(polygons)
     starts = np.cumsum([0, *map(len, polygons[:-1])])
     low, high = np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)
     within = ((low[:, None] <= low) & (high <= high[:, None])).all(axis=2)
-    around: NDArray[np.bool_] = within & ~within.T
+    around = np.asarray(within & ~within.T)
     for outer, inner in zip(*np.nonzero(around), strict=True):
         # Three vertices vote, since a hole may touch its outline.
         probes = polygons[inner][np.arange(3) * len(polygons[inner]) // 3]

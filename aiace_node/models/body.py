@@ -34,6 +34,7 @@ LUNG_MM = 20.0
 LUNG_MM2 = 2500.0
 
 _AIR_HU = -1000
+_CACHED_SLICES = 8
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
@@ -43,7 +44,10 @@ def body_outline(ct: Image) -> Contours:
     hu, pixel_mm = small.voxels, max(small.grid.spacing_mm)
     _erase_boards(hu, pixel_mm)
     shell = max(round((SHELL_MM / pixel_mm - 1) / 2 + 0.25), 1)
-    core = _erode(hu > DENSE_HU, shell)
+    core = hu > DENSE_HU
+    for start in range(0, len(core), _CACHED_SLICES):
+        part = core[start : start + _CACHED_SLICES]
+        part[:] = _erode(part, shell)
     # Questions of connection are settled on pixels twice the size, at a quarter of the cost.
     patient = _patient(_halve(core), hu[:, ::2, ::2], 2 * pixel_mm)
     cavities = _cavities(patient, hu[:, ::2, ::2], 2 * pixel_mm)
@@ -53,8 +57,10 @@ def body_outline(ct: Image) -> Contours:
         box = _box_round(patient[index] | cavities[index], 2 * shell + 2)
         plane = hu[index][box]
         body = _dilate(core[index][box] & _double(patient[index], box, plane.shape), shell)
+        # The half keeps vertices off pixel centres, where the outline would get spikes.
+        field = plane - np.float32(SKIN_HU + 0.5)
         # The skin's partly filled pixels lie just beyond the dense ones.
-        field = np.where(_dilate(body, 1), plane - SKIN_HU, np.minimum(plane - SKIN_HU, -100))
+        np.minimum(field, -100, out=field, where=~_dilate(body, 1))
         field[_double(cavities[index], box, plane.shape)] = -SKIN_HU
         outlines = trace_slice(field, small.grid.crop((slice(None), *box)))
         contours[float(small.grid.z_mm[index])] = _outermost(outlines)

@@ -7,7 +7,6 @@ External from the coarse image, and labels enlarged by nearest neighbour.
 import contextlib
 import io
 import json
-import resource
 import sys
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from rt_utils import RTStructBuilder
 from aiace_node.models.device import choose_device
 from aiace_node.models.store import read_model
 from aiace_node.models.unet import build_network, ct_channels
-from benchmarks.harness import median_seconds
+from benchmarks.harness import median_seconds, peak_mb
 
 ct_folder, model_folder, out, runs = sys.argv[1:]
 model, device = read_model(Path(model_folder)), choose_device()
@@ -69,7 +68,7 @@ def job():
     rtstruct.save(out)
 
 
+idle_mb = peak_mb()
 with contextlib.redirect_stdout(io.StringIO()):
     seconds = median_seconds(job, int(runs))
-peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-print(json.dumps({"seconds": seconds, "peak_mb": peak_mb}))
+print(json.dumps({"seconds": seconds, "peak_mb": peak_mb(), "idle_mb": idle_mb}))
