@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def left_out(limit: Limit = 50, config: Config = DEFAULT_CONFIG) -> None:
 
 @app.command()
 def retry(series: SeriesName, by: Actor = None, config: Config = DEFAULT_CONFIG) -> None:
-    """Run a failed job again, send what is unsent now, or route an unmatched series afresh."""
+    """Run a failed job again, send what is unsent now, or apply changed rules."""
     from aiace_node.pipeline import actions
 
     _report(actions.retry(*_find(config, series), _actor(by)))
@@ -224,8 +225,4 @@ def _print(line: str) -> None:
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line to a row, never cut, so that it can be searched and its UIDs copied."""
-    lines = [[_plain(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        _print("  ".join(map(str.ljust, line, widths)))
+    print_table(header, ([_plain(cell) for cell in row] for row in rows))

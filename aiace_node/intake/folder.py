@@ -63,11 +63,15 @@ class WatchedFolder:
             log.warning("%s: %s; it is still scanned", self._folder, error.strerror)
         while True:
             changed.clear()
+            is_busy = False
             try:
                 is_busy = self.scan(time.monotonic())
+            except OSError as error:  # Without the file's name, which may be a patient's.
+                log.error(
+                    "source %s: cannot take files in: %s", self._sender.source, error.strerror
+                )
             except Exception:
-                log.exception("cannot take in the files of source %s", self._sender.source)
-                is_busy = False
+                log.exception("source %s: cannot take files in", self._sender.source)
             if is_busy:
                 time.sleep(BUSY_SCAN_SECONDS)
             else:
@@ -75,8 +79,9 @@ class WatchedFolder:
 
     def scan(self, now_s: float) -> bool:
         """Do what can be done at this moment. Returns whether there will be more to do."""
+        listing = list(_walk(self._folder))
         before, self._files = self._files, {}
-        for path, signature in _walk(self._folder):
+        for path, signature in listing:
             known = before.get(path)
             is_same = known is not None and known.signature == signature
             self._files[path] = known if known and is_same else _File(signature, now_s)
@@ -146,10 +151,17 @@ def _read(path: Path, size: int) -> bytes:
 
 def _walk(folder: Path) -> Iterator[tuple[Path, Signature]]:
     """Hidden files are passed over: copying tools use such names until they have finished."""
-    for parent, folders, names in os.walk(folder):
+
+    def on_error(error: OSError) -> None:
+        # A share that has gone away must not look like one in which nothing is left to wait for.
+        is_ordinary = isinstance(error, PermissionError | FileNotFoundError)
+        if not is_ordinary or Path(error.filename) == folder:
+            raise error
+
+    for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            with suppress(OSError):
+            with suppress(FileNotFoundError, PermissionError):
                 if S_ISREG((status := path.stat()).st_mode):
                     yield path, _signature(status)
 

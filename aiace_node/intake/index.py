@@ -54,6 +54,7 @@ class Comparisons:
 
 def index_slices(
     session: Session,
+    source: str,
     series: Series,
     arrival: Arrival,
     files: Sequence[Spooled],
@@ -68,9 +69,7 @@ def index_slices(
             repeats.append(file)
             continue
         kind = "conflict" if namesakes else "slice"
-        rows.append(
-            {**_columns(file, series.source), "kind": kind, "header": file.header.to_json()}
-        )
+        rows.append({**_columns(file, source), "kind": kind, "header": file.header.to_json()})
         namesakes.append(file)
     new_images = sum(row["kind"] == "slice" for row in rows)
     arrival.image_uids = [*arrival.image_uids, *(file.header.sop_instance_uid for file in files)]

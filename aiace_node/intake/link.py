@@ -6,15 +6,25 @@ Everything that reaches below pynetdicom's public interface is in this file.
 import queue
 import select
 import socket
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket
+
+from aiace_node.dicom.encoding import encode
 
 _POLL_SECONDS = 0.001
 _READ_BYTES = 1 << 20
+_LAST_OF_A_COMMAND = b"\x03"
+
+
+class Answer(NamedTuple):
+    status: int
+    comment: str = ""
 
 
 class _Socket(AssociationSocket):
@@ -22,6 +32,10 @@ class _Socket(AssociationSocket):
         """pynetdicom's own reads 4 kB at a time."""
         data = bytearray()
         while self.socket and len(data) < nr_bytes:
+            if sys.platform == "linux":
+                # Many peers hold back the rest of a PDU until its start is acknowledged, which
+                # Linux would put off for 40 ms. The option does not last, so it is set each time.
+                self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             if not (part := self.socket.recv(min(nr_bytes - len(data), _READ_BYTES))):
                 break
             data += part
@@ -31,8 +45,8 @@ class _Socket(AssociationSocket):
     def ready(self) -> bool:
         """Waits on the socket for as long as the reactor would otherwise have slept."""
         if self.event_queue.empty():
-            is_open = self.socket is not None and self.socket.fileno() >= 0
-            select.select([self.socket] if is_open else [], [], [], _POLL_SECONDS)
+            sockets = [self.socket] if self.socket and self.socket.fileno() >= 0 else []
+            select.select(sockets, [], [], _POLL_SECONDS)
         return super().ready
 
 
@@ -47,8 +61,10 @@ def tune(association: Association, stall_seconds: float) -> None:
     association.dul._run_loop_delay = 0
 
 
-def answer_stores_at_once(association: Association, store: Callable[[C_STORE, str], Any]) -> None:
-    """Call `store(request, transfer_syntax)` for its response, in the thread that read the request.
+def answer_stores_at_once(
+    association: Association, store: Callable[[C_STORE, str], Answer]
+) -> None:
+    """Call `store(request, transfer_syntax)` for its answer, in the thread that read the request.
 
     Passing each image to the association's thread and back costs two polls, which is longer than
     storing it takes. It would also abort on a vendor's private SOP class.
@@ -59,11 +75,33 @@ def answer_stores_at_once(association: Association, store: Callable[[C_STORE, st
             context_id, message = item
             context = association._accepted_cx.get(context_id)
             if context and isinstance(message, C_STORE) and message.is_valid_request:
-                association.dimse.send_msg(store(message, context.transfer_syntax[0]), context_id)
+                answer = store(message, context.transfer_syntax[0])
+                response = P_DATA()
+                response.presentation_data_value_list.append(
+                    (context_id, _LAST_OF_A_COMMAND + _store_response(message, answer))
+                )
+                association.dul.send_pdu(response)
             else:
                 super().put(item, block, timeout)
 
     association.dimse.msg_queue = Requests()
+
+
+def _store_response(request: C_STORE, answer: Answer) -> bytes:
+    """pynetdicom's way, through a `Dataset`, would be a sixth of the time that an image takes."""
+    words = {
+        "CommandField": 0x8001,
+        "MessageIDBeingRespondedTo": request.MessageID or 0,
+        "CommandDataSetType": 0x0101,
+        "Status": answer.status,
+    }
+    command: dict[str, str | bytes] = {k: v.to_bytes(2, "little") for k, v in words.items()}
+    command["AffectedSOPClassUID"] = str(request.AffectedSOPClassUID).encode()
+    command["AffectedSOPInstanceUID"] = str(request.AffectedSOPInstanceUID).encode()
+    if answer.comment:
+        command["ErrorComment"] = answer.comment
+    body = encode(command, ["ascii"])
+    return encode({"CommandGroupLength": len(body).to_bytes(4, "little")}, []) + body
 
 
 def keep_responses(association: Association) -> None:

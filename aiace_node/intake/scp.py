@@ -6,10 +6,12 @@ import struct
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import cast
 
 from pydicom.uid import (
     PYDICOM_IMPLEMENTATION_UID,
+    UID,
     AllTransferSyntaxes,
     CTImageStorage,
     DeflatedExplicitVRLittleEndian,
@@ -44,12 +46,14 @@ STALL_SECONDS = 60.0
 IDLE_SECONDS = 600.0
 """Between images: a scanner may send as it reconstructs."""
 
+SUCCESS = 0
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 
 # Declining multi-frame CT makes a scanner fall back to single frames.
 _DECLINED = {EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage}
-_UNKNOWN_CALLER, _UNKNOWN_CALLED, _BUSY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
+# Result, source and reason of an A-ASSOCIATE-RJ.
+_UNKNOWN_CALLER, _BUSY = (1, 1, 3), (2, 3, 2)
 
 
 class Listener(ThreadedAssociationServer):
@@ -101,13 +105,13 @@ class _Connection(RequestHandler):
             link.answer_stores_at_once(association, self._store)
             association.bind(evt.EVT_REQUESTED, self._admit)
             association.bind(evt.EVT_ACSE_RECV, self._before_release)
-            association.run()
-            association.dul.join()
-        if self._transfer:
             try:
-                self._finish(self._transfer, association)
+                association.run()
             finally:
-                self.server.slots.release()
+                association.dul.kill_dul()
+                association.dul.join()
+                if self._transfer:
+                    self._finish(self._transfer, association)
 
     def _admit(self, event: evt.Event) -> None:
         request = cast(A_ASSOCIATE, event.assoc.requestor.primitive)
@@ -128,12 +132,8 @@ class _Connection(RequestHandler):
         event.assoc.acse.send_reject(*rejection)
         event.assoc.kill()
 
-    def _store(self, request: C_STORE, transfer_syntax: str) -> C_STORE:
+    def _store(self, request: C_STORE, transfer_syntax: str) -> link.Answer:
         assert self._transfer is not None and request.DataSet is not None
-        response = C_STORE()
-        response.MessageIDBeingRespondedTo = request.MessageID
-        response.AffectedSOPClassUID = request.AffectedSOPClassUID
-        response.AffectedSOPInstanceUID = request.AffectedSOPInstanceUID
         meta = _file_meta(
             str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID), transfer_syntax
         )
@@ -141,22 +141,20 @@ class _Connection(RequestHandler):
         try:
             self._transfer.receive(data)
         except DicomError as error:
-            response.Status, why = CANNOT_UNDERSTAND, str(error)
+            status, why = CANNOT_UNDERSTAND, str(error)
         except (OSError, SQLAlchemyError) as error:
-            response.Status = OUT_OF_RESOURCES
+            status = OUT_OF_RESOURCES
             why = f"the node cannot store it ({getattr(error, 'strerror', 'database error')})"
             log.exception("cannot store an object")
         else:
-            response.Status = 0
-            return response
-        response.ErrorComment = why[:64].encode("ascii", "replace").decode().replace("\\", "/")
+            return link.Answer(SUCCESS)
         self._transfer.lose(data, f"An image was refused: {why}.")
-        return response
+        return link.Answer(status, why)
 
     def _before_release(self, event: evt.Event) -> None:
         """A sender whose release is answered will not send again, so the clean end must be on
         disk first."""
-        is_release = isinstance(event.primitive, A_RELEASE)
+        is_release = isinstance(event.primitive, A_RELEASE)  # type: ignore[attr-defined]
         if self._transfer and is_release and link.unfinished_object(event.assoc) is None:
             with suppress(OSError, SQLAlchemyError):  # `_finish` tries again.
                 self._transfer.close()
@@ -167,8 +165,11 @@ class _Connection(RequestHandler):
         if (part := link.unfinished_object(association)) is not None:
             transfer.lose(part, fault)
         is_clean = association.is_released and part is None
-        transfer.close_patiently(None if is_clean else fault)
-        self.server.transfer_ended.set()
+        try:
+            transfer.close_patiently(None if is_clean else fault)
+        finally:
+            self.server.slots.release()
+            self.server.transfer_ended.set()
 
 
 def _speaks(connection: socket.socket) -> bool:
@@ -181,19 +182,22 @@ def _speaks(connection: socket.socket) -> bool:
 
 
 def _contexts(request: A_ASSOCIATE) -> list[PresentationContext]:
+    proposed = {cx.abstract_syntax for cx in request.presentation_context_definition_list}
+    return [context for sop_class in proposed if sop_class and (context := _context(sop_class))]
+
+
+@lru_cache(maxsize=512)
+def _context(sop_class: UID) -> PresentationContext | None:
     """Any storage class, private ones too: a refusal would fail the scanner's whole job."""
-    contexts = {}
-    for proposed in request.presentation_context_definition_list:
-        sop_class = proposed.abstract_syntax
-        served = StorageServiceClass, VerificationServiceClass, ServiceClass
-        if sop_class and sop_class not in _DECLINED and uid_to_service_class(sop_class) in served:
-            # In order of preference, so that no sender is asked to compress with loss.
-            syntaxes = [*UNCOMPRESSED, *COMPRESSED]
-            if sop_class != CTImageStorage:
-                unusable = {*syntaxes, DeflatedExplicitVRLittleEndian}
-                syntaxes += [s for s in AllTransferSyntaxes if s not in unusable]
-            contexts[sop_class] = syntaxes
-    return [build_context(sop_class, syntaxes) for sop_class, syntaxes in contexts.items()]
+    served = StorageServiceClass, VerificationServiceClass, ServiceClass
+    if sop_class in _DECLINED or uid_to_service_class(sop_class) not in served:
+        return None
+    # In order of preference, so that no sender is asked to compress with loss.
+    syntaxes = [*UNCOMPRESSED, *COMPRESSED]
+    if sop_class != CTImageStorage:
+        skipped = {*syntaxes, DeflatedExplicitVRLittleEndian}
+        syntaxes += [syntax for syntax in AllTransferSyntaxes if syntax not in skipped]
+    return build_context(sop_class, [*syntaxes])
 
 
 def _file_meta(sop_class_uid: str, sop_instance_uid: str, transfer_syntax: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The one path by which objects come in, from an association, a folder or an upload.
+"""The one path by which objects come in, from an association or a folder.
 
 The file is the durable record: an image costs one synced write, and rows follow in batches. Before
 a series' first file is written, the database learns that a transfer is under way, so that nothing
@@ -25,7 +25,7 @@ from aiace_node.intake.index import Comparisons, Spooled, index_others, index_sl
 from aiace_node.store import spool
 from aiace_node.store.database import Store
 from aiace_node.store.events import record_event
-from aiace_node.store.series import changing
+from aiace_node.store.series import changing, current_job
 from aiace_node.store.tables import Arrival, OpenTransfer, ReceivedObject, Series, now
 
 log = logging.getLogger(__name__)
@@ -116,9 +116,11 @@ class Transfer:
             session.add(Series(uid=uid, source="", calling_ae_title="", called_ae_title=""))
         with changing(session, uid) as series:
             series.stage, series.quiet_at = "receiving", None
-            series.source = self._sender.source
-            series.calling_ae_title = self._sender.calling_ae_title
-            series.called_ae_title = self._sender.called_ae_title
+            # A resend may choose another rule, but an echo from a destination may not.
+            if current_job(session, series) is None:
+                series.source = self._sender.source
+                series.calling_ae_title = self._sender.calling_ae_title
+                series.called_ae_title = self._sender.called_ae_title
             if header and not series.image_count:
                 series.patient_name, series.patient_id = header.patient_name, header.patient_id
                 series.protocol = header.protocol_name
@@ -150,14 +152,15 @@ class Transfer:
             if file.header.is_slice:
                 slices[file.header.series_uid].append(file)
         comparisons = Comparisons(self._store, slices)
+        source = self._sender.source
         repeats: list[Spooled] = []
         with self._store.write() as session:
             for uid, files in sorted(slices.items()):
                 with changing(session, uid) as series:
                     arrival = session.get_one(Arrival, (uid, self._folder))
-                    repeats += index_slices(session, series, arrival, files, comparisons)
+                    repeats += index_slices(session, source, series, arrival, files, comparisons)
             others = [file for file in self._unindexed if not file.header.is_slice]
-            index_others(session, self._sender.source, others)
+            index_others(session, source, others)
         self._unindexed = []
         for file in repeats:
             self._store.path(file.path).unlink()
@@ -172,8 +175,11 @@ class Transfer:
                 row.source, row.quiet_seconds, row.calling_ae_title, row.called_ae_title
             )
             transfer = cls(store, sender, row.folder)
-            transfer._take_stock()
-            transfer.close("The node stopped during the transfer.")
+            try:
+                transfer._take_stock()
+                transfer.close("The node stopped during the transfer.")
+            except Exception:  # Its series stay as being received; the others need not suffer.
+                log.exception("cannot recover the transfer in %s", row.folder)
 
     def _take_stock(self) -> None:
         folder = self._store.path(self._folder)

@@ -44,7 +44,7 @@ def release(node: Node, series_uid: str, actor: str, reason: str) -> Series:
 
 
 def retry(node: Node, series_uid: str, actor: str) -> Series:
-    """Judge a held or unmatched series afresh, run a failed job again, or send now what is unsent."""
+    """Judge a held or unmatched series afresh, run a failed job again, or send what is unsent."""
     with node.store.write() as session, changing(session, series_uid) as series:
         if series.stage != "held":
             _require_settled(series)

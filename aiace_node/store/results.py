@@ -119,12 +119,14 @@ def cancel_deliveries(result: Result, only: Sequence[str] | None = None) -> None
             delivery.state, delivery.next_try_at = "cancelled", None
 
 
-def withdraw(session: Session, series: Series, why: str) -> None:
+def withdraw(session: Session, series: Series, why: str, *, accepted_too: bool = True) -> None:
     """Stop all work on the series as it was. What has left cannot be stopped, so it is reported."""
     for job in jobs_of(session, series.uid):
         if job.state in ("queued", "running"):
             job.state, job.error, job.finished_at = "cancelled", why, now()
     for result in live_results(session, series):
+        if result.kind == "accepted" and not accepted_too:
+            continue
         cancel_deliveries(result)
         places = [d.destination for d in result.deliveries if d.may_have_arrived]
         # An accepted set may have gone back through a plugin, and is somebody's work either way.

@@ -96,3 +96,18 @@ def test_after_a_crash_the_folder_mends_the_series_by_itself(stepped, scan, imag
     Transfer.recover_all(stepped.store)
     scan(0)
     assert state(stepped, images) == ("queued", 5)
+
+
+def test_a_share_that_goes_away_does_not_end_the_transfer(stepped, scan, images, tmp_path):
+    last = write_series(tmp_path, images)[-1]
+    whole = last.read_bytes()
+    last.write_bytes(whole[:3000])
+    scan(0)
+    away = tmp_path.rename(tmp_path.with_name("away"))
+    with pytest.raises(FileNotFoundError):
+        scan(5)
+    assert state(stepped, images)[0] == "receiving"
+    away.rename(tmp_path)
+    last.write_bytes(whole)
+    scan(10)
+    assert state(stepped, images) == ("queued", 5)

@@ -56,7 +56,7 @@ def test_mixed_patients_can_only_be_discarded_and_sent_again(stepped, jobs):
     uid = stepped.take(images).series.uid
     assert "cannot be released" in jobs("release", uid, "--reason", "Please").err
     assert "release or discard" in jobs("run", uid, "--rule", "bone").err
-    assert "release or discard" in jobs("retry", uid).err
+    assert "now held" in jobs("retry", uid).out
     assert "now discarded" in jobs("discard", uid, "--reason", "Mixed up").out
     assert stepped.spooled() == before
 
