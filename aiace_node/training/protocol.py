@@ -1,4 +1,4 @@
-"""The editing test of Bai et al. (Radiology: AI, 2022): click the largest error until it passes."""
+"""The editing test of the AIACE paper: click the largest error until the contour passes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
