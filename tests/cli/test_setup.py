@@ -43,6 +43,7 @@ def test_every_commented_setting_is_a_real_one(cli, config):
     rule = config.parent / "routing_rules" / "head_neck.toml"
     for path in (config, rule):
         path.write_text(re.sub(r"(?m)^# +(\[[\w.]+\]|\w+ = )", r"\1", path.read_text()))
+    change(rule, "[structures.Bone_Mandible]", "")
     (config.parent / "models").mkdir()
     assert load_settings(config).destinations["tps"].holes == "nested"
     assert "[structures.Mandible]" in rule.read_text().splitlines()
