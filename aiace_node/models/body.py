@@ -34,7 +34,8 @@ LUNG_MM = 20.0
 LUNG_MM2 = 2500.0
 
 _AIR_HU = -1000
-_CACHED_SLICES = 8
+_SLAB_SLICES = 16
+"""What needs no third dimension is done in slabs, which stay in the processor's cache."""
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
@@ -42,28 +43,32 @@ def body_outline(ct: Image) -> Contours:
     """Outlines without holes, so lungs, airways and bowel gas are inside. Arms are included."""
     small = _average_down(ct)
     hu, pixel_mm = small.voxels, max(small.grid.spacing_mm)
-    _erase_boards(hu, pixel_mm)
     shell = max(round((SHELL_MM / pixel_mm - 1) / 2 + 0.25), 1)
-    core = hu > DENSE_HU
-    for start in range(0, len(core), _CACHED_SLICES):
-        part = core[start : start + _CACHED_SLICES]
-        part[:] = _erode(part, shell)
+    slabs = [slice(start, start + _SLAB_SLICES) for start in range(0, len(hu), _SLAB_SLICES)]
     # Questions of connection are settled on pixels twice the size, at a quarter of the cost.
-    patient = _patient(_halve(core), hu[:, ::2, ::2], 2 * pixel_mm)
-    cavities = _cavities(patient, hu[:, ::2, ::2], 2 * pixel_mm)
+    coarse_hu = hu[:, ::2, ::2]
+    core, coarse_core = np.empty(hu.shape, np.bool_), np.empty(coarse_hu.shape, np.bool_)
+    for slab in slabs:
+        _erase_boards(hu[slab], pixel_mm)
+        core[slab] = _erode(hu[slab] > DENSE_HU, shell)
+        coarse_core[slab] = _halve(core[slab])
+    patient = _patient(coarse_core, coarse_hu, 2 * pixel_mm)
 
     contours = {}
-    for index in np.flatnonzero(patient.any(axis=(1, 2))):
-        box = _box_round(patient[index] | cavities[index], 2 * shell + 2)
-        plane = hu[index][box]
-        body = _dilate(core[index][box] & _double(patient[index], box, plane.shape), shell)
-        # The half keeps vertices off pixel centres, where the outline would get spikes.
-        field = plane - np.float32(SKIN_HU + 0.5)
-        # The skin's partly filled pixels lie just beyond the dense ones.
-        np.minimum(field, -100, out=field, where=~_dilate(body, 1))
-        field[_double(cavities[index], box, plane.shape)] = -SKIN_HU
-        outlines = trace_slice(field, small.grid.crop((slice(None), *box)))
-        contours[float(small.grid.z_mm[index])] = _outermost(outlines)
+    for slab in slabs:
+        cavities = _cavities(patient[slab], coarse_hu[slab], 2 * pixel_mm)
+        for index, cavity in enumerate(cavities, start=slab.start):
+            if not patient[index].any():
+                continue
+            box = _box_round(patient[index] | cavity, 2 * shell + 2)
+            # The half keeps vertices off pixel centres, where the outline would get spikes.
+            field = hu[index][box] - np.float32(SKIN_HU + 0.5)
+            # Undoes the erosion, and one more step takes in the skin's partly filled pixels.
+            body = _dilate(core[index][box] & _double(patient[index], box, field.shape), shell + 1)
+            np.minimum(field, -100, out=field, where=~body)
+            field[_double(cavity, box, field.shape)] = -SKIN_HU
+            if outlines := _outermost(trace_slice(field, small.grid.crop((slice(None), *box)))):
+                contours[float(small.grid.z_mm[index])] = outlines
     return contours
 
 
@@ -138,10 +143,10 @@ def _patient(core: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
     size = np.bincount(owner, minlength=count + 1)
     is_soft = (SOFT_TISSUE_HU[0] < values) & (values < SOFT_TISSUE_HU[1])
     keep = np.bincount(owner[is_soft], minlength=count + 1) > 0.3 * size
+    boxes = ndimage.find_objects(labels)
     for label in np.flatnonzero(keep):
-        shadow = (labels == label).any(axis=0)
-        longest = max(np.ptp(np.flatnonzero(shadow.any(axis=axis))) + 1 for axis in (0, 1))
-        keep[label] = longest**2 < 7 * shadow.sum()
+        shadow = (labels[boxes[label - 1]] == label).any(axis=0)
+        keep[label] = max(shadow.shape) ** 2 < 7 * shadow.sum()
     if not keep.any():
         keep[np.bincount(labels[core]).argmax()] = True
     return np.asarray(keep[labels])
