@@ -43,10 +43,13 @@ def findings_of(organs: Sequence[Organ], settings: Qa) -> list[Finding]:
     for organ in organs:
         found += _drift(organ)
         found += _rates(organ, settings)
-        found += _ends(organ, settings)
+        ends = {finding.where: finding for finding in _ends(organ, settings)}
+        found += ends.values()
         for surface in organ.maps:
             if surface.cases >= settings.min_cases:
-                found += _patches(organ, surface, settings.meaningful_mm)
+                patches = _patches(organ, surface, settings.meaningful_mm)
+                # A moved end is said once, in the simpler way.
+                found += (patch for patch in patches if patch.where not in ends)
     return sorted(found, key=lambda finding: (_ORDER.index(finding.kind), -finding.weight))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from aiace_node.dicom.elements import DicomError, NotDicomError
 from aiace_node.dicom.header import ImageHeader, read_header
 from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set
+from aiace_node.dicom.rtstruct_write import MANUFACTURER
 from aiace_node.dicom.series import SeriesError, Slice, build_series
 from aiace_node.errors import InputError
 from aiace_node.qa.origins import Automatic, NotPaired, Origin
@@ -65,9 +66,7 @@ def read_archive(automatic: Path, adjusted: Path, ct: Path, model_version: str =
             archive.slices[header.series_uid][header.sop_instance_uid] = Slice(path, header)
     for path, structure_set in _structure_sets(automatic, archive):
         if uid := archive.series_of(structure_set):
-            maker = structure_set.manufacturer, structure_set.model_name
-            named = " ".join(filter(None, (*maker, structure_set.software_versions)))
-            archive.automatic[uid].append(Automatic(path, model_version or named or UNKNOWN))
+            archive.automatic[uid].append(Automatic(path, model_version or _maker(structure_set)))
     dated = [(found.created, path) for path, found in _structure_sets(adjusted, archive)]
     archive.adjusted = [path for _, path in sorted(dated)]
     if not archive.adjusted:
@@ -81,6 +80,14 @@ def import_pair(store: Store, settings: Qa, archive: Archive, adjusted: Path) ->
     with store.write() as session:
         session.add(row)
     return settle(store, settings, row.id, archive.origin)
+
+
+def _maker(made: StructureSet) -> str:
+    if made.manufacturer == MANUFACTURER:
+        # As a live pair records it, so that the two count as one model.
+        return made.software_versions.partition(", ")[2] or UNKNOWN
+    parts = made.manufacturer, made.model_name, made.software_versions
+    return " ".join(filter(None, parts)) or UNKNOWN
 
 
 def _created_at(structure_set: StructureSet) -> datetime:

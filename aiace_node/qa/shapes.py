@@ -61,10 +61,11 @@ def light_mesh(contours: Contours, grid: Grid) -> Mesh:
     grid = crop_to(grid, contours)
     outline = outline_of(contours, step_mm=2)
     thickness_mm = float(np.median(grid.thickness_mm))
-    # The walls' area; the top and bottom add to it, so this errs towards more vertices.
+    # The walls get about half the vertices; the top and bottom get no more than that many again.
     wanted_mm2 = 2 * outline.length_mm.sum() * thickness_mm / _MESH_VERTICES
     stride = max(1, int(np.sqrt(wanted_mm2) / thickness_mm + 0.3))
-    step_mm = max(wanted_mm2 / (stride * thickness_mm), np.sqrt(wanted_mm2) / 2)
+    lids_mm2 = 2 * np.ptp(outline.xy_mm, axis=0).prod()
+    step_mm = max(wanted_mm2 / (stride * thickness_mm), np.sqrt(lids_mm2 / _MESH_VERTICES))
     coarse = replace(grid, z_mm=grid.z_mm[stride // 2 :: stride])
     coarse = grid_with_step(coarse, max(step_mm / max(grid.spacing_mm), 0.5))
     for candidate in (coarse, grid):

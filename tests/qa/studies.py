@@ -23,8 +23,9 @@ from tests.synthetic import make_series, to_bytes
 FIRST_DAY = datetime(2026, 1, 5, 12, tzinfo=UTC)
 
 # Dice, HD95 in mm and surface Dice, against the surface-distance package. It measures between
-# voxel corners, so its distances come in steps of a pixel (1 mm) or a slice (2.5 mm).
-TOLERANCES = {"median": (0.001, 0.4, 0.02), "worst": (0.03, 2.5, 0.12)}
+# voxel corners, so its distances come in steps of a pixel (1 mm) or a slice (2.5 mm), and
+# HD95 is touchy where about a twentieth of a surface is far away.
+TOLERANCES = {"median": (0.001, 0.4, 0.02), "worst": (0.03, 4.0, 0.12)}
 
 
 def write_blank_ct(folder, grid, **attributes):

@@ -53,6 +53,11 @@ def test_another_shape_is_flagged(other):
     assert register(ball, sample_of(light_mesh(other, GRID))).is_bad
 
 
+def test_a_wide_flat_structure_gets_a_light_mesh_too():
+    slab = light_mesh({30.0: [ellipse(250, 250, 220)]}, grid_of(side_mm=500))
+    assert 1000 < len(slab.vertices_mm) < 5000
+
+
 def test_a_sample_survives_storing():
     sample = sample_of(HORN, HORN.vertices_mm[:, 0])
     stored = Sample.from_bytes(sample.to_bytes())

@@ -85,6 +85,7 @@ def test_the_findings_are_the_habits_and_nothing_else(department):
         ("missed", "Larynx", (), CASES),
         ("rejected", HOSTILE, (), CASES),
     }
+    assert len(findings) == 5
     assert findings[0].text == "Lengthened by a median of 30 mm."
 
 
@@ -134,7 +135,7 @@ def test_filters(department, filters, numbers):
 def test_too_few_cases_says_so_and_concludes_nothing(department):
     page = department.root / "out" / "few.html"
     assert department.run("report", "--out", page, "--until", "2026-01-10") == 0
-    assert "Too few cases to conclude anything" in page.read_text()
+    assert "Too few cases to judge the corrections" in page.read_text()
     assert not department.report(until=date(2026, 1, 10)).findings
 
 
@@ -235,7 +236,7 @@ def test_a_planted_drift_raises_one_event_and_names_the_new_model(study):
     assert (event.kind, "Lens was corrected more" in event.message) == ("drift", True)
     finding = study.report().findings[0]
     assert finding.kind == "drift"
-    assert "The model had changed to" in finding.text
+    assert "The model had changed to model 2." in finding.text
     assert (study.root / "qa.html").read_text().count('<path class="model"') == 1
 
 

@@ -145,7 +145,7 @@ def control(organ: Organ) -> Markup:
             seen.add(case.model_version)
             at, side = x(index - 0.5), "end" if index > len(cases) * 0.7 else ""
             parts.append(_line("model", at, 2, at, 170))
-            label = _short(case.model_version, 24)
+            label = _short(case.model_version[::-1], 24)[::-1]  # the version comes last
             parts.append(_text(f"tick {side}", at + (-4 if side else 4), 10, label))
 
     def path(kind: str, axis: _Axis, values: Sequence[float]) -> Markup:
