@@ -3,9 +3,9 @@
 Times are taken in the page. Each ends once the frame that shows the change has been rendered.
 """
 
+import random
 import statistics
-import tempfile
-from pathlib import Path
+import time
 
 from benchmarks.click_latency import furthest, slices_to_edit
 from benchmarks.harness import print_table
@@ -52,26 +52,26 @@ def open_editor(browser, node, series_uid):
 
 
 def click_to_paint_ms(editor, z_mm, slices):
-    page = editor.page
+    page, pauses = editor.page, random.Random(0)
     for organ, z, start, boundary in slices:
         editor.select(organ)
         editor.go_to(min(range(len(z_mm)), key=lambda index: abs(z_mm[index] - z)))
         place = editor.on_screen(furthest(boundary, start))
         count = page.evaluate("painted.version.length")
-        page.mouse.click(*place)
+        page.mouse.move(*place)
+        # Moves are delivered in step with the frames, and a hand presses at any time between two.
+        time.sleep(0.05 + pauses.random() / 60)
+        page.mouse.down()
         # Idle meanwhile: asking the page anything would compete with the click for two cores.
-        page.wait_for_timeout(120)
+        time.sleep(0.1)
+        page.mouse.up()
         page.wait_for_function(f"() => painted.version.length > {count}")
         yield page.evaluate("painted.version.at(-1) - pressed.at(-1)")
 
 
 def main():
     parotids = [one for one in slices_to_edit() if one[0].startswith("Parotid")]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        served_ct(Path(folder)) as (node, series_uid),
-        chromium(find_program("chromium")) as browser,
-    ):
+    with served_ct() as (node, series_uid), chromium(find_program("chromium")) as browser:
         first_ms, rates = [], []
         for _ in range(3):
             editor = open_editor(browser, node, series_uid)

@@ -6,9 +6,7 @@ boundary where the contour is furthest from it, starting from the data's distort
 
 import itertools
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -105,10 +103,9 @@ def during_jobs_ms(node, client, series_uid, slices, clicks=200):
 
 def main():
     slices = list(slices_to_edit())
-    with tempfile.TemporaryDirectory() as folder, served_ct(Path(folder)) as (node, series_uid):
-        with Client(node.url, node.token()) as client:
-            idle = list(round_trips_ms(client, series_uid, slices))
-            busy = during_jobs_ms(node, client, series_uid, slices)
+    with served_ct() as (node, series_uid), Client(node.url, node.token()) as client:
+        idle = list(round_trips_ms(client, series_uid, slices))
+        busy = during_jobs_ms(node, client, series_uid, slices)
     paper_ms, median_ms = paper_forward_ms(), statistics.median(idle)
     rows = [
         (name, len(times), *np.percentile(times, [50, 95, 99]).tolist())

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from aiace_node.dicom.series import MAX_SLICES
 from aiace_node.geometry.structure import Structure
+from aiace_node.routing.template import Template
 from aiace_node.store import drafts
 from aiace_node.store.drafts import Draft, DraftSlice, DraftStructure
 from aiace_node.store.series import get_series, live_results
@@ -17,7 +18,13 @@ from aiace_node.store.tables import Result
 from aiace_node.web import wire
 from aiace_node.web.context import CurrentNode, CurrentUser, WebNode
 from aiace_node.web.held_ct import HeldCt, held_ct
-from aiace_node.web.layers import layers_of, same_contours, structures_beneath, structures_in
+from aiace_node.web.layers import (
+    layers_of,
+    same_contours,
+    structures_beneath,
+    structures_in,
+    template_beneath,
+)
 from aiace_node.web.refusals import Refusal, invalid
 from aiace_node.web.series import describe
 
@@ -178,12 +185,22 @@ def _whole(
     series = get_series(session, ct.uid)
     results = live_results(session, series)
     originals = _originals(node, draft, results, ct)
+    template = template_beneath(session, draft)
     structures = []
     for layer in layers_of(session, draft, beneath, ct):
         row = layer.row
-        marks = {"added": row.added, "locked": row.locked, "rejected": row.rejected}
-        edits = {"edits": list(layer.edits.values())}
-        structures.append(show(layer.beneath, originals.get(row.name)) | marks | edits)
+        # One that a person has corrected no longer follows its inputs.
+        follows = layer.beneath.algorithm != "SEMIAUTOMATIC" and not row.added
+        structures.append(
+            show(layer.beneath, originals.get(row.name))
+            | {
+                "added": row.added,
+                "locked": row.locked,
+                "rejected": row.rejected,
+                "made_from": _sources(template, row.name) if follows else [],
+                "edits": list(layer.edits.values()),
+            }
+        )
     state, reason = drafts.standing(session, draft)
     warnings = [draft.notice, *(result.hold_reason for result in results if result.state == "held")]
     if series.stage == "held":
@@ -219,6 +236,15 @@ def show(structure: Structure, original: Structure | None) -> dict[str, Any]:
     if original and not same_contours(original.contours, structure.contours):
         shown["original"] = wire.write_slices(original.contours)
     return shown
+
+
+def _sources(template: Template, name: str) -> list[str]:
+    """The structures, as they are named in the set, that a derived one is made from."""
+    if name not in template or not template[name].is_derived:
+        return []
+    sent_as = {e.source: key for key, e in template.items() if e.source and not e.is_derived}
+    direct = [sent_as.get(other, other) for other in template[name].inputs(name) if other != name]
+    return [*direct, *(further for other in direct for further in _sources(template, other))]
 
 
 def _originals(

@@ -106,7 +106,7 @@ def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
         wire.read_contours(body.contours, ct.grid, "contours"),
         [Click(click.point, click.kind) for click in body.clicks],
         body.new_clicks,
-        body.spread and Spread(body.spread.z_range, tuple(body.spread.locked_z)),
+        Spread(body.spread.z_range, tuple(body.spread.locked_z)) if body.spread else None,
     )
     node.edit_log.record(
         series_uid=body.series_uid,

@@ -76,7 +76,7 @@ def hand_over(body: Handover, node: CurrentNode, user: CurrentUser) -> dict[str,
         if series.stage == "held":
             raise Refusal(409, f"The node holds this CT back. {series.hold_reason}", "series_uid")
         result = drafts.newest_result(session, series)
-        draft.result_id = result and result.id
+        draft.result_id = result.id if result else None
         session.add(draft)
         session.flush()
         drafts.lay_on(session, draft, list(structures.values()), locked)

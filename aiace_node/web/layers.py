@@ -11,10 +11,12 @@ from sqlalchemy.orm import Session
 from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set, snap
 from aiace_node.geometry.image import Grid
 from aiace_node.geometry.structure import Contours, Polygon, Structure
+from aiace_node.routing.rules import Rule
+from aiace_node.routing.template import Template
 from aiace_node.store import drafts
 from aiace_node.store.database import Store
 from aiace_node.store.drafts import Draft, DraftStructure
-from aiace_node.store.tables import Result
+from aiace_node.store.tables import Job, Result
 from aiace_node.web.held_ct import HeldCt
 
 
@@ -67,6 +69,15 @@ def structures_beneath(store: Store, session: Session, draft: Draft, grid: Grid)
         return _unpack(draft.handed_over or "[]")
     result = session.get(Result, draft.result_id) if draft.result_id else None
     return structures_in(store, result, grid)
+
+
+def template_beneath(session: Session, draft: Draft) -> Template:
+    """That of the job which the draft's contours go back to, if they go back to one."""
+    result = session.get(Result, draft.result_id) if draft.result_id else None
+    while result and result.job_id is None and result.predecessor_id:
+        result = session.get(Result, result.predecessor_id)
+    job = session.get(Job, result.job_id) if result and result.job_id else None
+    return Rule.model_validate(job.rule).structures if job else {}
 
 
 def structures_in(store: Store, result: Result | None, grid: Grid) -> list[Structure]:

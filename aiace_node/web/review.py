@@ -1,6 +1,6 @@
 """The decision on a draft: accept it as a new structure set, or reject it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -12,20 +12,19 @@ from sqlalchemy.orm import Session
 from aiace_node.dicom.rtstruct_write import Holes, write_structure_set
 from aiace_node.pipeline.qa import submit_review
 from aiace_node.qa.records import Review
-from aiace_node.routing.rules import Rule
 from aiace_node.routing.template import follow_edits
 from aiace_node.store import drafts
 from aiace_node.store.drafts import Draft
 from aiace_node.store.events import record_event
 from aiace_node.store.results import SavedFiles, add_accepted, cancel_deliveries, save_files
 from aiace_node.store.series import changing, get_series, live_results, results_of
-from aiace_node.store.tables import Job, Result
+from aiace_node.store.tables import Result
 from aiace_node.store.tokens import User
 from aiace_node.web import wire
 from aiace_node.web.context import CurrentNode, CurrentUser, WebNode
 from aiace_node.web.drafts import find, usual_destinations
 from aiace_node.web.held_ct import held_ct
-from aiace_node.web.layers import layers_of, structures_beneath
+from aiace_node.web.layers import layers_of, structures_beneath, template_beneath
 from aiace_node.web.refusals import Refusal, invalid
 
 router = APIRouter(prefix="/drafts/{draft_id}", tags=["Drafts"])
@@ -155,10 +154,8 @@ def _write(
         raise Refusal(409, "There are no contours to accept. Draw some, or reject the set.")
     results = results_of(session, draft.series_uid)
     predecessor = next((result for result in results if result.id == draft.result_id), None)
-    if job := session.get(Job, next(filter(None, _job_ids(predecessor, results)), 0)):
-        edited = {layer.row.name for layer in layers if layer.is_edited}
-        template = Rule.model_validate(job.rule).structures
-        structures = follow_edits(template, structures, edited, ct.grid)
+    edited = {layer.row.name for layer in layers if layer.is_edited}
+    structures = follow_edits(template_beneath(session, draft), structures, edited, ct.grid)
     editor_name = node.settings.http.editor_model
     uid = generate_uid(prefix=None)
     label = f"AIACE review {1 + sum(result.kind == 'accepted' for result in results)}"
@@ -179,14 +176,6 @@ def _write(
         )
 
     return save_files(node.store, node.settings, uid, label, send_to, write)
-
-
-def _job_ids(result: Result | None, results: Sequence[Result]) -> Iterator[int | None]:
-    """Of a result and its predecessors, newest first."""
-    by_id = {one.id: one for one in results}
-    while result:
-        yield result.job_id
-        result = by_id.get(result.predecessor_id or 0)
 
 
 def _review(session: Session, draft: Draft) -> Review:

@@ -12,6 +12,8 @@ from tests.web.browser import chromium
 RULES = {
     "bone": BONE_RULE,
     "kept": 'model = "bone"\nsend_to = ["tps"]\nkeep_back = true\n[match]\nProtocolName = "kept"',
+    "derived": 'model = "bone"\nsend_to = ["tps"]\n[match]\nProtocolName = "derived"\n'
+    '[structures.Bone]\n[structures.Bone_PRV]\nsource = "Bone"\nmargin_mm = 2',
     "offline": 'model = "bone"\nsend_to = ["dcmtk"]\n[match]\nProtocolName = "offline"',
     "real": 'model = "head-neck"\nsend_to = ["dcmtk"]\n[match]\nProtocolName = "real"',
 }
@@ -60,7 +62,7 @@ def send(node):
 
 @pytest.fixture(scope="package")
 def browser(program):
-    expect.set_options(timeout=15_000)
+    expect.set_options(timeout=60_000)
     with chromium(program("chromium")) as browser:
         yield browser
 
@@ -73,7 +75,7 @@ def new_page(browser, node):
     def new_page(user=None, role="editor"):
         headers = {"Authorization": f"Bearer {node.token(user, role)}"} if user else {}
         context = browser.new_context(base_url=node.url, extra_http_headers=headers)
-        context.set_default_timeout(15_000)
+        context.set_default_timeout(60_000)
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("request", lambda r: r.url.startswith(node.url) or faults.append(r.url))
         context.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))

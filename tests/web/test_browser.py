@@ -122,6 +122,16 @@ def test_the_tools(api, send, open_editor, tps):
     assert list(accepted) == ["Bone", "Node"] and accepted["Node"][1]
 
 
+def test_a_margin_is_shown_as_outdated_and_follows_its_organ_on_accepting(send, open_editor, tps):
+    editor = open_editor(uid := send(ProtocolName="derived"))
+    expect(editor.page.get_by_text("outdated")).to_have_count(0)
+    editor.click((34, 28))
+    expect(editor.page.locator("li", has_text="Bone_PRV")).to_contain_text("outdated")
+    editor.accept()
+    _, margin = rois(tps.wait_for_structure_set(uid, 2))["Bone_PRV"]
+    assert min(x for polygon in margin for x, _, z in polygon if z == 6) < 32.5
+
+
 def test_work_survives_a_reload_and_a_restart_and_a_colleague_is_told(api, node, send, open_editor):
     uid = send()
     editor, colleague = open_editor(uid, "First"), open_editor(uid, "Second")

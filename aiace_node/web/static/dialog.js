@@ -6,7 +6,14 @@ import { h } from "./dom.js";
  * Shows a form and resolves to what `submit(values)` returned, or to undefined if it was dismissed.
  * Where `submit` fails, the form stays open with the cause, so that nothing has to be typed twice.
  */
-export function ask({ title, body, action, submit = () => true, kind = "primary", dismiss = "Cancel" }) {
+export function ask({
+  title,
+  body,
+  action,
+  submit = () => true,
+  kind = "primary",
+  dismiss = "Cancel",
+}) {
   const problem = h("p.problem", { role: "alert" });
   const confirm = action && h(`button.${kind}`, { type: "submit" }, action);
   const cancel = dismiss && h("button", { type: "button", onclick: () => dialog.close() }, dismiss);

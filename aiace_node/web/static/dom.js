@@ -20,6 +20,12 @@ export function fill(element, ...children) {
   element.replaceChildren(...present(children));
 }
 
+/** Sets only the properties that differ, since even an equal value makes the browser repaint. */
+export function assign(element, properties) {
+  for (const [name, value] of Object.entries(properties))
+    if (element[name] !== value) element[name] = value;
+}
+
 const ICONS = {
   boundary: "M3 15C4 7 9 4 17 4M11.5 8.5l6 3-2.6 1.2-1.2 2.6z",
   inside: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14M10 7v6M7 10h6",

@@ -8,7 +8,8 @@ import { showWorklist } from "./worklist.js";
 
 const header = document.getElementById("header");
 const page = document.getElementById("page");
-const HANDOVER_ENDED = "This hand-over's session has ended. Run the script in the planning system again.";
+const HANDOVER_ENDED =
+  "This hand-over's session has ended. Run the script in the planning system again.";
 let leaving = new AbortController();
 
 function address() {
@@ -45,7 +46,9 @@ async function followLink(link) {
 async function identify() {
   let notice = "";
   if (location.hash.startsWith("#link=")) {
-    await followLink(location.hash.slice("#link=".length)).catch((error) => (notice = error.message));
+    await followLink(location.hash.slice("#link=".length)).catch(
+      (error) => (notice = error.message),
+    );
   }
   if (notice) return signIn(notice);
   const { name, id } = address();
@@ -72,11 +75,16 @@ async function navigate() {
     showHeader(user);
     const route = address();
     if (route.name === "") await showWorklist(view, user, signal);
-    else if (route.name === "qa") fill(view, h("iframe", { src: "api/v1/qa/report", title: "QA report" }));
+    else if (route.name === "qa")
+      fill(view, h("iframe", { src: "api/v1/qa/report", title: "QA report" }));
     else await showEditor(view, route, signal);
   } catch (error) {
-    const back = address().name !== "handover" && h("a", { href: location.pathname }, "Back to the worklist");
-    fill(view, h(".empty", {}, h("h2", {}, "This cannot be opened"), h("p", {}, error.message), back));
+    const back =
+      address().name !== "handover" && h("a", { href: location.pathname }, "Back to the worklist");
+    fill(
+      view,
+      h(".empty", {}, h("h2", {}, "This cannot be opened"), h("p", {}, error.message), back),
+    );
   }
 }
 

@@ -26,7 +26,11 @@ const FILTERS = {
   Done: ["done"],
   Unmatched: ["unmatched"],
 };
-const REVIEWS = { open: ["Being edited", "busy"], accepted: ["Accepted", "good"], rejected: ["Rejected", "bad"] };
+const REVIEWS = {
+  open: ["Being edited", "busy"],
+  accepted: ["Accepted", "good"],
+  rejected: ["Rejected", "bad"],
+};
 const DELIVERY_TONES = { sent: "good", pending: "busy", failed: "bad" };
 const COLUMNS = ["Patient", "Scan", "Received", "Rule", "State", "Deliveries", "Review", ""];
 
@@ -39,7 +43,13 @@ function row(series, user, refresh) {
   const name = personName(series.patient_name);
   const scan = [series.description, count(series.image_count, "image")].filter(Boolean).join(" · ");
   const deliveries = series.deliveries.map(({ destination, state, error }) =>
-    h("p", { title: error }, destination, " ", h(`span.${DELIVERY_TONES[state] ?? "quiet"}`, {}, state)),
+    h(
+      "p",
+      { title: error },
+      destination,
+      " ",
+      h(`span.${DELIVERY_TONES[state] ?? "quiet"}`, {}, state),
+    ),
   );
   const controls = [
     user.role === "administrator" && seriesActions(series, refresh),
@@ -64,17 +74,41 @@ function row(series, user, refresh) {
   return h(
     "tbody",
     {},
-    h("tr", {}, cells.map((content) => h("td", {}, content))),
-    notes.some(Boolean) && h("tr.notes", {}, h("td"), h("td", { colSpan: cells.length - 1 }, notes)),
+    h(
+      "tr",
+      {},
+      cells.map((content) => h("td", {}, content)),
+    ),
+    notes.some(Boolean) &&
+      h("tr.notes", {}, h("td"), h("td", { colSpan: cells.length - 1 }, notes)),
   );
 }
 
 export async function showWorklist(page, user, signal) {
   let [filter, offset, asked, shown] = ["All", 0, 0, ""];
-  const search = h("input", { type: "search", placeholder: "Search name, ID or protocol", maxLength: 200, oninput: () => turnTo(0) });
-  const filters = Object.keys(FILTERS).map((name) => h("button", { onclick: () => turnTo(0, name) }, name));
-  const head = h("thead", {}, h("tr", {}, COLUMNS.map((name) => h("th", {}, name))));
-  const [table, trouble, nothing] = [h("table", {}, head), h("p.notice", { role: "status" }), h(".empty")];
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search name, ID or protocol",
+    maxLength: 200,
+    oninput: () => turnTo(0),
+  });
+  const filters = Object.keys(FILTERS).map((name) =>
+    h("button", { onclick: () => turnTo(0, name) }, name),
+  );
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      COLUMNS.map((name) => h("th", {}, name)),
+    ),
+  );
+  const [table, trouble, nothing] = [
+    h("table", {}, head),
+    h("p.notice", { role: "status" }),
+    h(".empty"),
+  ];
   const newer = h("button", { onclick: () => turnTo(offset - PAGE) }, "Newer");
   const older = h("button", { onclick: () => turnTo(offset + PAGE) }, "Older");
 
@@ -85,7 +119,11 @@ export async function showWorklist(page, user, signal) {
 
   async function refresh() {
     for (const button of filters) button.ariaPressed = String(button.textContent === filter);
-    const query = new URLSearchParams({ search: search.value.replaceAll(",", " "), offset, limit: PAGE + 1 });
+    const query = new URLSearchParams({
+      search: search.value.replaceAll(",", " "),
+      offset,
+      limit: PAGE + 1,
+    });
     for (const state of FILTERS[filter]) query.append("state", state);
     const turn = ++asked;
     try {
@@ -98,7 +136,11 @@ export async function showWorklist(page, user, signal) {
 
   function show(list) {
     trouble.textContent = "";
-    [newer.hidden, older.hidden, nothing.hidden] = [offset === 0, list.length <= PAGE, list.length > 0];
+    [newer.hidden, older.hidden, nothing.hidden] = [
+      offset === 0,
+      list.length <= PAGE,
+      list.length > 0,
+    ];
     nothing.textContent =
       search.value || filter !== "All"
         ? "No series matches."
@@ -106,7 +148,11 @@ export async function showWorklist(page, user, signal) {
     // Rows that are rebuilt lose the focus and any selected text.
     if (JSON.stringify(list) === shown) return;
     shown = JSON.stringify(list);
-    fill(table, head, list.slice(0, PAGE).map((series) => row(series, user, refresh)));
+    fill(
+      table,
+      head,
+      list.slice(0, PAGE).map((series) => row(series, user, refresh)),
+    );
   }
 
   await refresh();

@@ -13,7 +13,8 @@ export function whyNotEditable(view) {
   if (!structure) return "Add or select a structure first.";
   if (structure.locked) return `${structure.name} is locked.`;
   if (structure.rejected) return `${structure.name} is rejected. Restore it to edit it.`;
-  if (view.hidden.has(structure.name) || !view.outlines) return `${structure.name} is hidden. Show it to edit it.`;
+  if (view.hidden.has(structure.name) || !view.outlines)
+    return `${structure.name} is hidden. Show it to edit it.`;
   return "";
 }
 
@@ -29,7 +30,10 @@ function changeSlice(view, describe) {
 }
 
 export function clearSlice(view) {
-  changeSlice(view, (structure, z) => contoursAt(structure, z).length && { z, contours: [], pinned: true });
+  changeSlice(
+    view,
+    (structure, z) => contoursAt(structure, z).length && { z, contours: [], pinned: true },
+  );
 }
 
 export function resetSlice(view) {
@@ -41,15 +45,23 @@ export async function step(view, direction) {
   const { draft, series } = view;
   const change = await draft.inTurn(() => draft[direction]());
   if (!change) return;
-  const indices = (change.slices ?? []).map(({ z }) => series.z_mm.indexOf(z)).sort((a, b) => a - b);
-  const index = !indices.length || indices.includes(view.index) ? view.index : indices[indices.length >> 1];
+  const indices = (change.slices ?? [])
+    .map(({ z }) => series.z_mm.indexOf(z))
+    .sort((a, b) => a - b);
+  const index =
+    !indices.length || indices.includes(view.index) ? view.index : indices[indices.length >> 1];
   view.set({ index, name: draft.structures.has(change.name) ? change.name : null });
 }
 
 export function addStructure(view) {
   const { draft } = view;
   const color = NEW_COLORS[draft.structures.size % NEW_COLORS.length];
-  const nameInput = h("input", { name: "name", required: true, maxLength: 16, autocomplete: "off" });
+  const nameInput = h("input", {
+    name: "name",
+    required: true,
+    maxLength: 16,
+    autocomplete: "off",
+  });
   return ask({
     title: "Add a structure",
     body: [
@@ -60,8 +72,11 @@ export function addStructure(view) {
     action: "Add",
     async submit(values) {
       const name = values.name.trim();
-      if (!/^[ -[\]-~]+$/.test(name)) throw new Error("Use plain letters, digits and punctuation, without \\.");
-      const taken = [...draft.structures.keys()].find((other) => other.toLowerCase() === name.toLowerCase());
+      if (!/^[ -[\]-~]+$/.test(name))
+        throw new Error("Use plain letters, digits and punctuation, without \\.");
+      const taken = [...draft.structures.keys()].find(
+        (other) => other.toLowerCase() === name.toLowerCase(),
+      );
       if (taken) throw new Error(`There is already a structure called ${taken}.`);
       const channels = [1, 3, 5].map((at) => parseInt(values.color.slice(at, at + 2), 16));
       await draft.inTurn(() => draft.commit({ name, color: channels }));
@@ -76,7 +91,10 @@ export function rejectOrRestore(view) {
   if (structure.rejected) return mark("");
   return ask({
     title: `Reject ${structure.name}`,
-    body: [h("p", {}, "Its contours are left out of the accepted set. The reason is kept for QA."), reasonField()],
+    body: [
+      h("p", {}, "Its contours are left out of the accepted set. The reason is kept for QA."),
+      reasonField(),
+    ],
     action: "Reject",
     kind: "danger",
     submit: ({ reason }) => mark(reason.trim()),

@@ -9,6 +9,7 @@ function structureFrom({ slices = [], original = null, edits = [], ...facts }) {
   const opened = byZ(slices, (slice) => slice.contours);
   return {
     rejected: "",
+    made_from: [],
     ...facts,
     opened,
     original: original ? byZ(original, (slice) => slice.contours) : opened,
@@ -49,6 +50,15 @@ export class Draft extends EventTarget {
 
   get canRedo() {
     return this.editable && this.#redo.length > 0;
+  }
+
+  /** Whether a derived structure, such as a margin, still shows what its inputs were before. */
+  isOutdated(structure) {
+    const isChanged = (one) => Boolean(one?.rejected || one?.edits.size);
+    return (
+      !isChanged(structure) &&
+      structure.made_from.some((name) => isChanged(this.structures.get(name)))
+    );
   }
 
   update(facts) {

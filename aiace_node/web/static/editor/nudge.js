@@ -71,7 +71,11 @@ export function startNudge(viewport, startMm) {
     move(pointMm) {
       if (viewport.unitsAt(pointMm) === undefined) return;
       const [dx, dy] = [pointMm[0] - startMm[0], pointMm[1] - startMm[1]];
-      const moved = weighted.map(({ point: [x, y], weight }) => [x + dx * weight, y + dy * weight, z]);
+      const moved = weighted.map(({ point: [x, y], weight }) => [
+        x + dx * weight,
+        y + dy * weight,
+        z,
+      ]);
       const next = before.map((polygon) => (polygon === grabbed.polygon ? moved : polygon));
       if (!(dx || dy) || tangled(moved, weighted, next)) return;
       contours = next;

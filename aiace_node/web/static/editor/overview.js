@@ -21,7 +21,8 @@ function crossings(polygons, across, atMm) {
     let a = polygon.at(-1);
     for (const b of polygon) {
       const [from, to] = [a[1 - across] - atMm, b[1 - across] - atMm];
-      if (from < 0 !== to < 0) found.push(a[across] + ((b[across] - a[across]) * from) / (from - to));
+      if (from < 0 !== to < 0)
+        found.push(a[across] + ((b[across] - a[across]) * from) / (from - to));
       a = b;
     }
   }
@@ -40,15 +41,27 @@ export class Overview {
 
   constructor(view) {
     this.view = view;
-    this.buttons = Object.keys(PLANES).map((plane) => h("button.plain", { onclick: () => this.#turn(plane) }, plane));
+    this.buttons = Object.keys(PLANES).map((plane) =>
+      h("button.plain", { onclick: () => this.#turn(plane) }, plane),
+    );
     this.#canvas.width = this.#canvas.height = Math.round(SIDE_PX * devicePixelRatio);
     this.#canvas.title = "Click to go to a slice";
     this.#canvas.onpointerdown = this.#canvas.onpointermove = (event) => {
       if (event.buttons && this.#volume) view.set({ index: this.#sliceAt(event.offsetY) });
     };
-    const letters = [h(".letter.top", {}, "S"), h(".letter.bottom", {}, "I"), Object.values(this.#letters)];
-    this.element = h("section.overview", {}, h(".buttons", {}, this.buttons), h(".picture", {}, this.#canvas, letters));
-    for (const source of [view, view.draft]) source.addEventListener("change", () => this.#redraw());
+    const letters = [
+      h(".letter.top", {}, "S"),
+      h(".letter.bottom", {}, "I"),
+      Object.values(this.#letters),
+    ];
+    this.element = h(
+      "section.overview",
+      {},
+      h(".buttons", {}, this.buttons),
+      h(".picture", {}, this.#canvas, letters),
+    );
+    for (const source of [view, view.draft])
+      source.addEventListener("change", () => this.#redraw());
     this.#turn(this.#plane);
   }
 
@@ -62,7 +75,8 @@ export class Overview {
   #turn(plane) {
     this.#plane = plane;
     for (const button of this.buttons) button.ariaPressed = String(button.textContent === plane);
-    for (const side of ["left", "right"]) this.#letters[side].textContent = PLANES[plane].letters[side];
+    for (const side of ["left", "right"])
+      this.#letters[side].textContent = PLANES[plane].letters[side];
     this.#redraw();
   }
 
@@ -96,7 +110,10 @@ export class Overview {
 
   #sliceAt(y) {
     const [zs, z] = [this.view.series.z_mm, this.#zAt(y)];
-    return zs.reduce((best, other, i) => (Math.abs(other - z) < Math.abs(zs[best] - z) ? i : best), 0);
+    return zs.reduce(
+      (best, other, i) => (Math.abs(other - z) < Math.abs(zs[best] - z) ? i : best),
+      0,
+    );
   }
 
   #paintBackdrop(across) {
@@ -105,11 +122,19 @@ export class Overview {
     const sizes = [series.columns, series.rows].map((pixels) => Math.ceil(pixels / step));
     const strides = [1, sizes[0]];
     const voxel = (mm, axis) => (mm - series.origin_mm[axis]) / (series.spacing_mm[axis] * step);
-    const depth = Math.min(Math.max(Math.round(voxel(this.centreMm[1 - across], 1 - across)), 0), sizes[1 - across] - 1);
+    const depth = Math.min(
+      Math.max(Math.round(voxel(this.centreMm[1 - across], 1 - across)), 0),
+      sizes[1 - across] - 1,
+    );
     const units = new Float32Array(SIDE_PX ** 2).fill(-32768);
     const sample = (slice, at) => {
-      const start = slice * sizes[0] * sizes[1] + depth * strides[1 - across] + Math.floor(at) * strides[across];
-      return this.#volume[start] * (1 - (at % 1)) + this.#volume[start + strides[across]] * (at % 1);
+      const start =
+        slice * sizes[0] * sizes[1] +
+        depth * strides[1 - across] +
+        Math.floor(at) * strides[across];
+      return (
+        this.#volume[start] * (1 - (at % 1)) + this.#volume[start + strides[across]] * (at % 1)
+      );
     };
     for (let y = 0; y < SIDE_PX; y++) {
       const z = this.#zAt(y + 0.5);
@@ -117,7 +142,10 @@ export class Overview {
       if (above < 1) continue;
       const share = (z - zs[above - 1]) / (zs[above] - zs[above - 1]);
       for (let x = 0; x < SIDE_PX; x++) {
-        const at = voxel(this.centreMm[across] + (x + 0.5 - SIDE_PX / 2) / this.pixelsPerMm, across);
+        const at = voxel(
+          this.centreMm[across] + (x + 0.5 - SIDE_PX / 2) / this.pixelsPerMm,
+          across,
+        );
         if (at < 0 || at >= sizes[across] - 1) continue;
         units[y * SIDE_PX + x] = sample(above - 1, at) * (1 - share) + sample(above, at) * share;
       }
@@ -147,10 +175,15 @@ export class Overview {
     const zs = this.view.series.z_mm;
     const xOf = (mm) => SIDE_PX / 2 + (mm - this.centreMm[across]) * this.pixelsPerMm;
     for (const i of this.view.slicesOf(structure)) {
-      const [top, bottom] = [1, -1].map((side) => Math.round(this.#yOf((zs[i] + (zs[i + side] ?? zs[i])) / 2)));
-      const xs = crossings(contoursAt(structure, zs[i]), across, this.centreMm[1 - across]).map(xOf);
+      const [top, bottom] = [1, -1].map((side) =>
+        Math.round(this.#yOf((zs[i] + (zs[i + side] ?? zs[i])) / 2)),
+      );
+      const xs = crossings(contoursAt(structure, zs[i]), across, this.centreMm[1 - across]).map(
+        xOf,
+      );
       pen.fillStyle = rgb(structure.color, 0.5);
-      for (let k = 0; k < xs.length; k += 2) pen.fillRect(xs[k], top, xs[k + 1] - xs[k], bottom - top);
+      for (let k = 0; k < xs.length; k += 2)
+        pen.fillRect(xs[k], top, xs[k + 1] - xs[k], bottom - top);
       pen.fillStyle = structure.edits.has(zs[i]) ? "#fff" : rgb(structure.color);
       pen.fillRect(0, top, 4, bottom - top);
     }

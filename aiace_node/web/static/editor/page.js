@@ -27,10 +27,13 @@ function open({ name, id }) {
 function firstView(view, asked, signal) {
   const { structures, facts } = view.draft;
   const drawn = [...structures.values()].filter((one) => one.opened.size);
-  const organ = drawn.find((one) => !one.locked && !/^(external|body)$/i.test(one.name)) ?? drawn[0];
+  const organ =
+    drawn.find((one) => !one.locked && !/^(external|body)$/i.test(one.name)) ?? drawn[0];
   const key = `view ${facts.id} ${view.series.version}`;
   const { name: earlier, ...remembered } = JSON.parse(sessionStorage.getItem(key)) ?? {};
-  const name = [asked, earlier, organ?.name, ...structures.keys()].find((one) => structures.has(one));
+  const name = [asked, earlier, organ?.name, ...structures.keys()].find((one) =>
+    structures.has(one),
+  );
   if (name) view.select(name, true);
   const everything = drawn.flatMap((one) => one.opened.get(view.series.z_mm[view.index]) ?? []);
   if (everything.length) {
@@ -39,7 +42,9 @@ function firstView(view, asked, signal) {
   }
   if (!asked && remembered.window) view.set(remembered);
   const remember = () => Object.fromEntries(["name", ...REMEMBERED].map((one) => [one, view[one]]));
-  addEventListener("pagehide", () => sessionStorage.setItem(key, JSON.stringify(remember())), { signal });
+  addEventListener("pagehide", () => sessionStorage.setItem(key, JSON.stringify(remember())), {
+    signal,
+  });
 }
 
 /** Notices somebody else's change, a changed CT or an ended hand-over before the next click does. */
@@ -61,7 +66,9 @@ export async function showEditor(page, route, signal) {
   const draft = new Draft(opened, (change) => saver.add(change));
   const view = new View(series, draft);
   firstView(view, route.options.get("structure"), signal);
-  const askedIndex = series.z_mm.findIndex((z) => Math.abs(z - parseFloat(route.options.get("z"))) < 0.2);
+  const askedIndex = series.z_mm.findIndex(
+    (z) => Math.abs(z - parseFloat(route.options.get("z"))) < 0.2,
+  );
   if (askedIndex >= 0) view.set({ index: askedIndex });
 
   const viewport = new Viewport(view, signal);

@@ -7,11 +7,14 @@ import { startStroke } from "./stroke.js";
 
 /** A wheel's notch is at least this much; a touchpad's small steps add up to it. */
 const WHEEL_STEP = 40;
+/** A usual notch. The browser merges those that fall within one frame. */
+const NOTCH = 110;
 
 function startPan(viewport, startMm) {
   const { view } = viewport;
   return {
-    move: (pointMm) => view.set({ centreMm: view.centreMm.map((mm, axis) => mm + startMm[axis] - pointMm[axis]) }),
+    move: (pointMm) =>
+      view.set({ centreMm: view.centreMm.map((mm, axis) => mm + startMm[axis] - pointMm[axis]) }),
   };
 }
 
@@ -20,7 +23,9 @@ function startWindowing(view, start) {
   return {
     move(_, { clientX, clientY }) {
       const wider = Math.min(Math.max(width * 1.005 ** (clientX - start.clientX), 10), 8000);
-      view.set({ window: { level: level + ((clientY - start.clientY) * width) / 400, width: wider } });
+      view.set({
+        window: { level: level + ((clientY - start.clientY) * width) / 400, width: wider },
+      });
     },
   };
 }
@@ -32,6 +37,7 @@ function startDrag(viewport, event) {
   if (event.button !== 0 || view.tool === "pan") return startPan(viewport, startMm);
   const refusal = whyNotEditable(view);
   if (refusal) return toast(refusal);
+  if (viewport.unitsAt(startMm) === undefined) return toast("That is outside the image.");
   const kind = event.shiftKey ? "inside" : event.altKey ? "outside" : view.tool;
   return kind === "hand" ? startNudge(viewport, startMm) : startStroke(viewport, kind, startMm);
 }
@@ -61,18 +67,19 @@ export function followPointer(viewport) {
     if (event.type === "pointerup") drag?.end?.(viewport.toMm(event));
     drag = null;
     view.dragging = false;
+    if (Object.keys(viewport.preview).length) viewport.redraw();
     viewport.preview = {};
-    viewport.redraw();
   };
   element.oncontextmenu = (event) => event.preventDefault();
   element.onwheel = (event) => {
     event.preventDefault();
     if (drag) return;
-    const delta = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? event.deltaY : event.deltaY * WHEEL_STEP;
+    const delta =
+      event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? event.deltaY : event.deltaY * WHEEL_STEP;
     if (event.ctrlKey || event.metaKey) return view.zoom(1.002 ** -delta, viewport.toMm(event));
     wheeled += delta;
     if (Math.abs(wheeled) < WHEEL_STEP) return;
-    view.scroll(-Math.sign(wheeled));
+    view.scroll(-Math.sign(wheeled) * Math.max(1, Math.round(Math.abs(wheeled) / NOTCH)));
     wheeled = 0;
   };
 }

@@ -35,7 +35,8 @@ export class Saver extends EventTarget {
 
   /** Resolves once the node holds every change; fails if it does not. */
   async settled() {
-    if (this.status === "retrying") throw new Error("The node cannot be reached. Try again shortly.");
+    if (this.status === "retrying")
+      throw new Error("The node cannot be reached. Try again shortly.");
     await this.#sending;
     if (this.status === "refused") throw new Error(this.refusal);
   }
@@ -59,7 +60,11 @@ export class Saver extends EventTarget {
     while (this.#waiting.length) {
       // The id lets the node recognise a batch that it stored but could not answer.
       const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
-      const batch = { revision: this.revision, batch_id: id, changes: this.#waiting.splice(0, 100) };
+      const batch = {
+        revision: this.revision,
+        batch_id: id,
+        changes: this.#waiting.splice(0, 100),
+      };
       try {
         this.revision = (await this.#deliver(batch)).revision;
       } catch (error) {

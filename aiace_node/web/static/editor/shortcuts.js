@@ -31,9 +31,12 @@ export function showHelp() {
 }
 
 function bindings(view) {
-  const toEnd = (end) => view.set({ index: (view.structure && view.slicesOf(view.structure).at(end)) ?? view.index });
+  const toEnd = (end) =>
+    view.set({ index: (view.structure && view.slicesOf(view.structure).at(end)) ?? view.index });
   return {
-    ...Object.fromEntries(Object.entries(TOOLS).map(([tool, { key }]) => [key.toLowerCase(), () => view.set({ tool })])),
+    ...Object.fromEntries(
+      Object.entries(TOOLS).map(([tool, { key }]) => [key.toLowerCase(), () => view.set({ tool })]),
+    ),
     ...Object.fromEntries(WINDOWS.map((window, i) => [i + 1, () => view.set({ window })])),
     arrowup: () => view.scroll(1),
     arrowdown: () => view.scroll(-1),
@@ -63,7 +66,8 @@ function bindings(view) {
 export function followKeys(view, signal) {
   const actions = bindings(view);
   function pressed(event) {
-    if (view.dragging || document.querySelector("dialog") || event.target.matches("select, input")) return;
+    if (view.dragging || document.querySelector("dialog") || event.target.matches("select, input"))
+      return;
     // AltGr, which many layouts need for the brackets, arrives as Ctrl + Alt.
     const control = (event.ctrlKey && !event.altKey) || event.metaKey;
     const action = actions[(control ? "ctrl+" : "") + event.key.toLowerCase()];

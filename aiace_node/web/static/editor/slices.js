@@ -38,7 +38,10 @@ export class Slices {
     const { series_uid: uid, version } = this.series;
     this.#fetching.add(index);
     try {
-      this.#held.set(index, await hounsfieldUnits(`/series/${uid}/slices/${index}?version=${version}`));
+      this.#held.set(
+        index,
+        await hounsfieldUnits(`/series/${uid}/slices/${index}?version=${version}`),
+      );
       this.#dropFarthest();
       this.arrived(index);
     } catch (error) {

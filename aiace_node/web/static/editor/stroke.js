@@ -43,7 +43,9 @@ export function startStroke(viewport, kind, startMm) {
       new_clicks: fresh.length,
       ...scope(view, structure, z, spread),
     });
-    const changed = slices.map((slice) => (slice.z === z ? { ...slice, clicks, pinned: true } : slice));
+    const changed = slices.map((slice) =>
+      slice.z === z ? { ...slice, clicks, pinned: true } : slice,
+    );
     draft.commit({ name: structure.name, slices: changed, new_clicks: fresh.length }, gesture);
     await send();
   }

@@ -5,8 +5,9 @@ import { rgb } from "../format.js";
 import { addStructure, rejectOrRestore } from "./actions.js";
 
 /** As [label, tone], or null for a structure that nobody has touched and that has contours. */
-export function statusOf(structure) {
+export function statusOf(draft, structure) {
   if (structure.rejected) return ["rejected", "bad"];
+  if (draft.isOutdated(structure)) return ["outdated", "warn"];
   if (structure.locked) return ["locked", "quiet"];
   if (structure.added) return ["new", "busy"];
   if (structure.edits.size) return ["edited", "busy"];
@@ -15,13 +16,15 @@ export function statusOf(structure) {
 
 function row(view, structure) {
   const { name, color } = structure;
-  const status = statusOf(structure);
+  const status = statusOf(view.draft, structure);
   const hidden = view.hidden.has(name);
   function toggle() {
     view.hidden[hidden ? "delete" : "add"](name);
     view.set({});
   }
-  const remark = structure.rejected || structure.description;
+  const remade =
+    status?.[0] === "outdated" && !view.draft.facts.handover && "Made again when you accept";
+  const remark = structure.rejected || remade || structure.description;
   return h(
     "li",
     { "aria-current": name === view.name },
@@ -32,8 +35,13 @@ function row(view, structure) {
       h("span.name", { title: name }, name),
       status && h(`span.badge.${status[1]}`, {}, status[0]),
     ),
-    h("button.plain", { title: `${hidden ? "Show" : "Hide"} ${name}`, onclick: toggle }, icon(hidden ? "hidden" : "shown")),
-    remark && h("p.remark", {}, remark),
+    h(
+      "button.plain",
+      { title: `${hidden ? "Show" : "Hide"} ${name}`, onclick: toggle },
+      icon(hidden ? "hidden" : "shown"),
+    ),
+    remark &&
+      h(structure.made_from.length && !remade ? "p.remark.quiet" : "p.remark.warn", {}, remark),
   );
 }
 
@@ -47,7 +55,11 @@ export function structureList(view) {
   function refresh() {
     const structures = [...draft.structures.values()];
     // Scrolling and clicking change none of this, and so rebuild nothing.
-    const rows = structures.map((one) => [one.name, statusOf(one), view.hidden.has(one.name)]);
+    const rows = structures.map((one) => [
+      one.name,
+      statusOf(draft, one),
+      view.hidden.has(one.name),
+    ]);
     const state = JSON.stringify([view.name, draft.editable, rows]);
     if (state === shown) return;
     shown = state;
@@ -61,5 +73,11 @@ export function structureList(view) {
 
   for (const source of [view, draft]) source.addEventListener("change", refresh);
   refresh();
-  return h("section.structures", {}, h("h3", {}, "Structures"), list, h(".buttons", {}, add, reject));
+  return h(
+    "section.structures",
+    {},
+    h("h3", {}, "Structures"),
+    list,
+    h(".buttons", {}, add, reject),
+  );
 }

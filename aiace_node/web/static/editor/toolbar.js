@@ -1,6 +1,6 @@
 // The tools above the axial view, and the hint below it.
 
-import { h, icon } from "../dom.js";
+import { assign, h, icon } from "../dom.js";
 import { clearSlice, resetSlice, step, whyNotEditable } from "./actions.js";
 import { showHelp } from "./shortcuts.js";
 import { TOOLS, WINDOWS } from "./view.js";
@@ -12,14 +12,15 @@ export function toolbar(view) {
   const refreshers = [];
   /** `state()` gives the properties that follow the view. */
   function live(element, state) {
-    refreshers.push(() => {
-      for (const [name, value] of Object.entries(state())) if (element[name] !== value) element[name] = value;
-    });
+    refreshers.push(() => assign(element, state()));
     return element;
   }
   const button = (title, onclick, ...content) => h("button", { title, onclick }, content);
   const toggle = (name, title, label) =>
-    live(button(title, () => view.set({ [name]: !view[name] }), label), () => ({ ariaPressed: String(view[name]) }));
+    live(
+      button(title, () => view.set({ [name]: !view[name] }), label),
+      () => ({ ariaPressed: String(view[name]) }),
+    );
   const editing = (element) => live(element, () => ({ disabled: Boolean(whyNotEditable(view)) }));
   function choice(label, options, choose, chosen) {
     const onchange = ({ target }) => {
@@ -31,9 +32,12 @@ export function toolbar(view) {
   }
 
   const tools = Object.entries(TOOLS).map(([tool, { label, key, hint }]) =>
-    live(button(`${hint} (${key})`, () => view.set({ tool }), icon(tool), label), () => ({
-      ariaPressed: String(view.tool === tool),
-    })),
+    live(
+      button(`${hint} (${key})`, () => view.set({ tool }), icon(tool), label),
+      () => ({
+        ariaPressed: String(view.tool === tool),
+      }),
+    ),
   );
   const spread = choice(
     "How far an edit spreads",
@@ -51,21 +55,47 @@ export function toolbar(view) {
     ".toolbar",
     {},
     h(".group", {}, tools),
-    h(".group", {}, toggle("spread", "Carry each edit to neighbouring slices (S)", "Spread"), spread),
     h(
       ".group",
       {},
-      live(button("Undo (Ctrl+Z)", () => step(view, "undo"), icon("undo")), () => ({ disabled: !draft.canUndo })),
-      live(button("Redo (Ctrl+Y)", () => step(view, "redo"), icon("redo")), () => ({ disabled: !draft.canRedo })),
-      editing(button("Remove the structure from this slice (Delete)", () => clearSlice(view), "Clear slice")),
-      editing(button("Put this slice back as it was opened (R)", () => resetSlice(view), "Reset slice")),
+      toggle("spread", "Carry each edit to neighbouring slices (S)", "Spread"),
+      spread,
     ),
-    h(".group.last", {}, toggle("ghost", "Show the original contour, dashed (G)", "Ghost"), windows),
+    h(
+      ".group",
+      {},
+      live(
+        button("Undo (Ctrl+Z)", () => step(view, "undo"), icon("undo")),
+        () => ({ disabled: !draft.canUndo }),
+      ),
+      live(
+        button("Redo (Ctrl+Y)", () => step(view, "redo"), icon("redo")),
+        () => ({ disabled: !draft.canRedo }),
+      ),
+      editing(
+        button(
+          "Remove the structure from this slice (Delete)",
+          () => clearSlice(view),
+          "Clear slice",
+        ),
+      ),
+      editing(
+        button("Put this slice back as it was opened (R)", () => resetSlice(view), "Reset slice"),
+      ),
+    ),
+    h(
+      ".group.last",
+      {},
+      toggle("ghost", "Show the original contour, dashed (G)", "Ghost"),
+      windows,
+    ),
   );
   const hints = h(
     ".hints",
     {},
-    live(h("span"), () => ({ textContent: whyNotEditable(view) || `${view.name}: ${TOOLS[view.tool].hint}` })),
+    live(h("span"), () => ({
+      textContent: whyNotEditable(view) || `${view.name}: ${TOOLS[view.tool].hint}`,
+    })),
     h("span.quiet.last", {}, "Wheel: slice · Ctrl + wheel: zoom · Right drag: pan"),
     h("button.plain", { title: "Zoom out (−)", onclick: () => view.zoom(0.8) }, "−"),
     h("button.plain", { title: "Zoom in (+)", onclick: () => view.zoom(1.25) }, "+"),

@@ -1,6 +1,7 @@
 // How the case is being looked at. None of it is saved on the node.
 
 import { contoursAt } from "./draft.js";
+import { boundsOf } from "./layer.js";
 
 export const WINDOWS = [
   { name: "Soft tissue", level: 40, width: 400 },
@@ -10,10 +11,22 @@ export const WINDOWS = [
 ];
 
 export const TOOLS = {
-  boundary: { label: "Boundary", key: "B", hint: "Click or drag on the true boundary, and the contour follows." },
+  boundary: {
+    label: "Boundary",
+    key: "B",
+    hint: "Click or drag on the true boundary, and the contour follows.",
+  },
   inside: { label: "Inside", key: "I", hint: "Click on something that belongs to the structure." },
-  outside: { label: "Outside", key: "O", hint: "Click on something that does not belong to the structure." },
-  hand: { label: "By hand", key: "H", hint: "Drag the outline itself; no model is involved. [ and ] set the reach." },
+  outside: {
+    label: "Outside",
+    key: "O",
+    hint: "Click on something that does not belong to the structure.",
+  },
+  hand: {
+    label: "By hand",
+    key: "H",
+    hint: "Drag the outline itself; no model is involved. [ and ] set the reach.",
+  },
   pan: { label: "Pan", key: "P", hint: "Drag to move the image." },
 };
 
@@ -21,16 +34,10 @@ const within = (value, low, high) => Math.min(Math.max(value, low), high);
 
 /** The box round some polygons, as its centre and its longer side. */
 export function extentOf(polygons) {
-  const [low, high] = [[Infinity, Infinity], [-Infinity, -Infinity]];
-  for (const point of polygons.flat()) {
-    for (const axis of [0, 1]) {
-      low[axis] = Math.min(low[axis], point[axis]);
-      high[axis] = Math.max(high[axis], point[axis]);
-    }
-  }
+  const [left, top, right, bottom] = boundsOf(polygons.flat());
   return {
-    centreMm: [(low[0] + high[0]) / 2, (low[1] + high[1]) / 2],
-    sizeMm: Math.max(high[0] - low[0], high[1] - low[1]),
+    centreMm: [(left + right) / 2, (top + bottom) / 2],
+    sizeMm: Math.max(right - left, bottom - top),
   };
 }
 
@@ -67,7 +74,9 @@ export class View extends EventTarget {
   /** `fieldMm` is how much of the patient the viewport's shorter side shows. */
   fit() {
     const { origin_mm: origin, spacing_mm: spacing, columns, rows } = this.series;
-    const centreMm = [columns, rows].map((pixels, axis) => origin[axis] + (spacing[axis] * (pixels - 1)) / 2);
+    const centreMm = [columns, rows].map(
+      (pixels, axis) => origin[axis] + (spacing[axis] * (pixels - 1)) / 2,
+    );
     this.set({ centreMm, fieldMm: Math.max(columns * spacing[0], rows * spacing[1]) });
   }
 
@@ -89,7 +98,9 @@ export class View extends EventTarget {
 
   /** The indices of the slices on which a structure is drawn. */
   slicesOf(structure) {
-    return [...this.series.z_mm.keys()].filter((i) => contoursAt(structure, this.series.z_mm[i]).length);
+    return [...this.series.z_mm.keys()].filter(
+      (i) => contoursAt(structure, this.series.z_mm[i]).length,
+    );
   }
 
   /** Selects a structure, and brings it into view if it is not. */
@@ -98,9 +109,12 @@ export class View extends EventTarget {
     const slices = this.slicesOf(structure);
     this.hidden.delete(name);
     if (!slices.length) return this.set({ name });
-    const index = slices.includes(this.index) && !toMiddle ? this.index : slices[slices.length >> 1];
+    const index =
+      slices.includes(this.index) && !toMiddle ? this.index : slices[slices.length >> 1];
     const { centreMm } = extentOf(contoursAt(structure, this.series.z_mm[index]));
-    const inView = centreMm.every((mm, axis) => Math.abs(mm - this.centreMm[axis]) < this.fieldMm * 0.4);
+    const inView = centreMm.every(
+      (mm, axis) => Math.abs(mm - this.centreMm[axis]) < this.fieldMm * 0.4,
+    );
     this.set({ name, index, centreMm: inView ? this.centreMm : centreMm });
   }
 

@@ -1,15 +1,18 @@
 // The axial view. The node turns every CT one way, so screen right is always the patient's left.
 
-import { fill, h, toast } from "../dom.js";
+import { assign, h, toast } from "../dom.js";
 import { personName, rgb } from "../format.js";
 import { clicksAt, contoursAt } from "./draft.js";
+import { Layer } from "./layer.js";
 import { applyWindow, Slices } from "./slices.js";
 
 const CLICK_COLORS = { boundary: "#fff", inside: "#62d196", outside: "#ff8a80" };
 
 export class Viewport {
   #ct = h("canvas.ct");
-  #overlay = h("canvas.overlay");
+  #others = new Layer();
+  #selected = new Layer();
+  #othersState = [];
   #place = h(".corner.top.right");
   #windowLabel = h(".corner.bottom.left");
   #pointerLabel = h(".corner.bottom.right");
@@ -45,10 +48,13 @@ export class Viewport {
     this.element = h(
       ".viewport",
       {},
-      this.#ct,
-      this.#overlay,
+      [this.#ct, this.#others.element, this.#selected.element],
       Object.entries(letters).map(([side, letter]) => h(`.letter.${side}`, {}, letter)),
-      h(".corner.top.left", {}, identity.map((line) => h("div", {}, line))),
+      h(
+        ".corner.top.left",
+        {},
+        identity.map((line) => h("div", {}, line)),
+      ),
       [this.#place, this.#windowLabel, this.#pointerLabel],
     );
     const observer = new ResizeObserver(([{ contentRect }]) => {
@@ -69,17 +75,23 @@ export class Viewport {
   toMm(event) {
     const { left, top } = this.element.getBoundingClientRect();
     const onScreen = [event.clientX - left, event.clientY - top];
-    return onScreen.map((at, axis) => this.view.centreMm[axis] + (at - this.#size[axis] / 2) / this.pixelsPerMm);
+    return onScreen.map(
+      (at, axis) => this.view.centreMm[axis] + (at - this.#size[axis] / 2) / this.pixelsPerMm,
+    );
   }
 
   #toScreen(point) {
-    return [0, 1].map((axis) => (point[axis] - this.view.centreMm[axis]) * this.pixelsPerMm + this.#size[axis] / 2);
+    return [0, 1].map(
+      (axis) => (point[axis] - this.view.centreMm[axis]) * this.pixelsPerMm + this.#size[axis] / 2,
+    );
   }
 
   /** The Hounsfield value at a point, or undefined off the image. */
   unitsAt(pointMm) {
     const { origin_mm: origin, spacing_mm: spacing, columns, rows } = this.view.series;
-    const [column, row] = pointMm.map((mm, axis) => Math.round((mm - origin[axis]) / spacing[axis]));
+    const [column, row] = pointMm.map((mm, axis) =>
+      Math.round((mm - origin[axis]) / spacing[axis]),
+    );
     if (column < 0 || column >= columns || row < 0 || row >= rows) return undefined;
     return this.#painted.units?.[row * columns + column];
   }
@@ -105,11 +117,25 @@ export class Viewport {
     if (this.shown === null || !this.pixelsPerMm) return;
     this.#paintCt(loaded ?? this.#painted.units);
     const z = view.series.z_mm[this.shown];
-    this.#paintOverlay(z);
-    const place = [`Slice ${this.shown + 1} / ${view.series.z_mm.length}`, `z ${z.toFixed(1)} mm`];
-    fill(this.#place, place.map((line) => h("div", {}, line)));
-    this.#windowLabel.textContent = `W ${Math.round(view.window.width)}  L ${Math.round(view.window.level)}`;
-    Object.assign(this.element.dataset, { slice: this.shown, version: view.draft.version, tool: view.tool });
+    const screen = {
+      size: this.#size,
+      zero: this.#toScreen([0, 0]),
+      pixelsPerMm: this.pixelsPerMm,
+      devicePixelRatio,
+    };
+    this.#paintOthers(z, screen);
+    this.#paintSelected(z, screen);
+    assign(this.#place, {
+      textContent: `Slice ${this.shown + 1} / ${view.series.z_mm.length}\nz ${z.toFixed(1)} mm`,
+    });
+    assign(this.#windowLabel, {
+      textContent: `W ${Math.round(view.window.width)}  L ${Math.round(view.window.level)}`,
+    });
+    Object.assign(this.element.dataset, {
+      slice: this.shown,
+      version: view.draft.version,
+      tool: view.tool,
+    });
   }
 
   /** The CT keeps its own pixel size and is scaled by the compositor, so a click repaints none of it. */
@@ -120,69 +146,59 @@ export class Viewport {
       this.#ct.getContext("2d").putImageData(this.image, 0, 0);
       this.#painted = { units, window };
     }
-    const [x, y] = this.#toScreen(series.origin_mm.map((mm, axis) => mm - series.spacing_mm[axis] / 2));
+    const [x, y] = this.#toScreen(
+      series.origin_mm.map((mm, axis) => mm - series.spacing_mm[axis] / 2),
+    );
     const [scaleX, scaleY] = series.spacing_mm.map((mm) => mm * this.pixelsPerMm);
     this.#ct.style.transform = `matrix(${scaleX}, 0, 0, ${scaleY}, ${x}, ${y})`;
   }
 
-  #paintOverlay(z) {
+  /** Repainted only when they change, which a click on the selected structure never makes them. */
+  #paintOthers(z, screen) {
     const { view } = this;
-    const [width, height] = this.#size.map((side) => Math.round(side * devicePixelRatio));
-    if (this.#overlay.width !== width || this.#overlay.height !== height) {
-      Object.assign(this.#overlay, { width, height });
-    }
-    const pen = this.#overlay.getContext("2d");
-    pen.reset();
-    if (!view.outlines) return;
-    const scale = this.pixelsPerMm * devicePixelRatio;
-    const [x, y] = this.#toScreen([0, 0]).map((at) => at * devicePixelRatio);
-    pen.setTransform(scale, 0, 0, scale, x, y);
-    pen.lineJoin = "bevel";
-    for (const structure of view.draft.structures.values()) {
-      if (structure === view.structure || view.hidden.has(structure.name)) continue;
-      this.#outline(pen, contoursAt(structure, z), rgb(structure.color, 0.85), 1);
-    }
-    if (view.structure && !view.hidden.has(view.name)) this.#paintSelected(pen, view.structure, z);
+    const others = [...view.draft.structures.values()]
+      .filter((one) => view.outlines && one !== view.structure && !view.hidden.has(one.name))
+      .filter((one) => !view.draft.isOutdated(one))
+      .reverse() // Derived structures come last, and must not cover the organs.
+      .map((one) => [one.color, contoursAt(one, z)])
+      .filter(([, contours]) => contours.length);
+    const state = [JSON.stringify(screen), ...others.flat()];
+    if (
+      state.length === this.#othersState.length &&
+      state.every((part, i) => part === this.#othersState[i])
+    )
+      return;
+    this.#othersState = state;
+    this.#others.begin(
+      others.flatMap(([, contours]) => contours.flat()),
+      screen,
+    );
+    for (const [color, contours] of others)
+      this.#others.outline(contours, { color: rgb(color), widthPx: 1.25 });
   }
 
-  #paintSelected(pen, structure, z) {
+  #paintSelected(z, screen) {
+    const { structure, outlines, hidden, ghost, tool, reachMm } = this.view;
+    const layer = this.#selected;
+    if (!structure || !outlines || hidden.has(structure.name)) return layer.begin([], screen);
     const contours = this.preview.contours ?? contoursAt(structure, z);
-    const original = structure.original.get(z) ?? [];
-    if (this.view.ghost && original !== contours) this.#outline(pen, original, "#fffc", 1, [4, 4]);
-    this.#outline(pen, contours, rgb(structure.color), 2);
-    pen.fillStyle = rgb(structure.color, 0.08);
-    pen.fill("evenodd");
-    const clicks = structure.rejected ? [] : clicksAt(structure, z);
-    for (const { point, kind } of [...clicks, ...(this.preview.trail ?? [])]) {
-      this.#circle(pen, point, 2.5 / this.pixelsPerMm, "#000");
-      pen.fillStyle = CLICK_COLORS[kind];
-      pen.fill();
+    const original = (ghost && structure.original.get(z)) || [];
+    const clicks = [
+      ...(structure.rejected ? [] : clicksAt(structure, z)),
+      ...(this.preview.trail ?? []),
+    ];
+    const reachAt = tool === "hand" && this.preview.reachAt;
+    const reach = reachAt ? [-reachMm, reachMm].map((by) => reachAt.map((mm) => mm + by)) : [];
+    layer.begin([contours, original, [clicks.map(({ point }) => point), reach]].flat(2), screen);
+    if (original !== contours) layer.outline(original, { color: "#fffc", dashPx: [4, 4] });
+    layer.outline(contours, {
+      color: rgb(structure.color),
+      fill: rgb(structure.color, 0.06),
+      widthPx: 2,
+    });
+    for (const { point, kind } of clicks) {
+      layer.circle(point, 3 / screen.pixelsPerMm, { color: "#000", fill: CLICK_COLORS[kind] });
     }
-    if (this.view.tool === "hand" && this.preview.reachAt) {
-      this.#circle(pen, this.preview.reachAt, this.view.reachMm, "#fff7");
-    }
-  }
-
-  #outline(pen, polygons, color, widthPx, dashPx = []) {
-    pen.beginPath();
-    for (const polygon of polygons) {
-      pen.moveTo(polygon[0][0], polygon[0][1]);
-      for (const [x, y] of polygon) pen.lineTo(x, y);
-      pen.closePath();
-    }
-    this.#stroke(pen, color, widthPx, dashPx);
-  }
-
-  #circle(pen, [x, y], radiusMm, color) {
-    pen.beginPath();
-    pen.arc(x, y, radiusMm, 0, 2 * Math.PI);
-    this.#stroke(pen, color, 1, []);
-  }
-
-  #stroke(pen, color, widthPx, dashPx) {
-    pen.strokeStyle = color;
-    pen.lineWidth = widthPx / this.pixelsPerMm;
-    pen.setLineDash(dashPx.map((length) => length / this.pixelsPerMm));
-    pen.stroke();
+    if (reachAt) layer.circle(reachAt, reachMm, { color: "#fff7" });
   }
 }
