@@ -42,6 +42,7 @@ def main():
         waits_ms(node, tps)  # The model is still being loaded.
         before, after = zip(*(waits_ms(node, tps) for _ in range(RUNS)), strict=True)
         pids = [node.process.pid, *map(node.pid, ("receiver", "worker", "web"))]
+        time.sleep(1)  # The last delivery is still being wound up.
         start = cpu_seconds(pids)
         time.sleep(IDLE_SECONDS)
         idle = (cpu_seconds(pids) - start) / IDLE_SECONDS

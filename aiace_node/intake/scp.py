@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import struct
 import threading
 import time
 from contextlib import suppress
@@ -10,7 +9,6 @@ from functools import lru_cache
 from typing import cast
 
 from pydicom.uid import (
-    PYDICOM_IMPLEMENTATION_UID,
     UID,
     AllTransferSyntaxes,
     CTImageStorage,
@@ -29,6 +27,7 @@ from pynetdicom.transport import AddressInformation, RequestHandler, ThreadedAss
 from sqlalchemy.exc import SQLAlchemyError
 
 from aiace_node.dicom.elements import DicomError
+from aiace_node.dicom.encoding import file_meta
 from aiace_node.dicom.header import COMPRESSED, UNCOMPRESSED
 from aiace_node.errors import InputError
 from aiace_node.intake import link
@@ -134,7 +133,7 @@ class _Connection(RequestHandler):
 
     def _store(self, request: C_STORE, transfer_syntax: str) -> link.Answer:
         assert self._transfer is not None and request.DataSet is not None
-        meta = _file_meta(
+        meta = file_meta(
             str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID), transfer_syntax
         )
         data = meta + request.DataSet.getbuffer()
@@ -198,18 +197,3 @@ def _context(sop_class: UID) -> PresentationContext | None:
         skipped = {*syntaxes, DeflatedExplicitVRLittleEndian}
         syntaxes += [syntax for syntax in AllTransferSyntaxes if syntax not in skipped]
     return build_context(sop_class, [*syntaxes])
-
-
-def _file_meta(sop_class_uid: str, sop_instance_uid: str, transfer_syntax: str) -> bytes:
-    """The start of a DICOM file. Through pydicom, it would take as long as the synced write."""
-    uids = {
-        2: sop_class_uid,
-        3: sop_instance_uid,
-        16: transfer_syntax,
-        18: PYDICOM_IMPLEMENTATION_UID,
-    }
-    group = struct.pack("<HH2sxxIBB", 2, 1, b"OB", 2, 0, 1)
-    for element, uid in uids.items():
-        value = uid.encode() + bytes(len(uid.encode()) % 2)
-        group += struct.pack("<HH2sH", 2, element, b"UI", len(value)) + value
-    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(group)) + group

@@ -1,5 +1,6 @@
 """What each of the node's processes does, from its start until SIGTERM."""
 
+import ctypes
 import logging
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ from aiace_node.store.node import open_node
 log = logging.getLogger(__name__)
 
 WORKER_NICENESS = 5
+_M_MMAP_THRESHOLD = -3
 
 
 def receive(settings_path: Path) -> None:
@@ -67,8 +69,7 @@ def run_role(role: str, settings_path: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us all; the supervisor acts.
     start_logging()
     if role == "worker":
-        # Before any thread starts, so that all inherit it: a click must not wait for a job.
-        os.nice(WORKER_NICENESS)
+        _prepare_for_jobs()
     _in_background(_exit_with_parent)
     code = 0
     try:
@@ -90,6 +91,16 @@ def start_logging() -> None:
     logging.getLogger("pydicom").setLevel(logging.CRITICAL)
     logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", module="pydicom")
+
+
+def _prepare_for_jobs() -> None:
+    """Before any thread starts, and before torch is imported."""
+    os.nice(WORKER_NICENESS)  # A click must not wait for a job.
+    if sys.platform == "linux":
+        # glibc would keep a job's freed volumes, and the next job's would come on top. Fresh
+        # memory costs page faults, which huge pages make few.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def _in_background(loop: Callable[[], object]) -> None:
