@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from aiace_node.geometry.sides import side_of
+from aiace_node.tls import MutualTls, Tls
 from aiace_node.toml_file import ONE_OR_MORE, LocalPath, Table, load_toml
 
 
@@ -28,6 +29,13 @@ def _check_host(host: str) -> str:
         raise ValueError(f"{host!r} is neither an IP address nor a host name") from None
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
 Host = Annotated[str, AfterValidator(_check_host)]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
@@ -39,12 +47,24 @@ class Dicom(Table):
     host: Host = "127.0.0.1"
     port: Port = 11112
     quiet_seconds: Duration = 10
+    tls: MutualTls | None = None
 
 
 class Http(Table):
     host: Host = "127.0.0.1"
     port: Port = 8080
     editor_model: str = "aiace"
+    tls: Tls | None = None
+    behind_tls_proxy: bool = False
+
+    @model_validator(mode="after")
+    def _is_not_plain_on_a_network(self) -> Self:
+        if not (self.tls or self.behind_tls_proxy or is_loopback(self.host)):
+            raise ValueError(
+                f"on {self.host}, tokens and images would cross the network unencrypted;"
+                " add [http.tls], or set behind_tls_proxy = true if a proxy ends TLS"
+            )
+        return self
 
 
 class Peer(Table):
@@ -53,6 +73,10 @@ class Peer(Table):
     ae_title: AeTitle | None = None
     host: Host | None = None
     folder: LocalPath | None = None
+    tls: bool | None = None
+    """By default, whether the node has [dicom.tls]."""
+    certificate_name: Annotated[str, Field(min_length=1)] | None = None
+    """The name that its certificate must bear. When we call it, the default is `host`."""
 
     def addresses(self) -> set[str]:
         """The IP addresses that `host` has just now."""
@@ -90,6 +114,7 @@ class Destination(Peer):
     port: Port | None = None
     forward_ct: bool = False
     """Send the CT, unchanged, ahead of the structure set."""
+    format: Literal["rtstruct", "seg"] = "rtstruct"
     holes: Literal["keyhole", "nested"] = "keyhole"
     retry_hours: Duration = 120
     """How long a delivery is retried; the default outlasts a weekend with two holidays."""
@@ -136,6 +161,20 @@ class Settings(Table):
         """The quiet time for series from the source of this name."""
         own = self.sources[source].quiet_seconds if source in self.sources else None
         return own or self.dicom.quiet_seconds
+
+    def tls_with(self, peer: Peer) -> MutualTls | None:
+        """None for a peer that is spoken to in plain DICOM."""
+        return None if peer.tls is False or peer.folder else self.dicom.tls
+
+    @model_validator(mode="after")
+    def _tls_is_in_force_where_asked(self) -> Self:
+        peers: dict[str, Peer] = {f"sources.{n}": peer for n, peer in self.sources.items()}
+        peers |= {f"destinations.{n}": peer for n, peer in self.destinations.items()}
+        for name, peer in peers.items():
+            if (peer.tls or peer.certificate_name) and not self.tls_with(peer):
+                key = "tls" if peer.tls else "certificate_name"
+                raise ValueError(f"{name}.{key}: needs [dicom.tls], and a host that uses it")
+        return self
 
     @model_validator(mode="after")
     def _models_dir_exists(self) -> Self:

@@ -1,8 +1,5 @@
 """`aiace-node jobs`: what became of each series, and what to do about it."""
 
-import os
-import pwd
-from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
@@ -10,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from aiace_node.cli.options import DEFAULT_CONFIG, Config
-from aiace_node.cli.tables import print_table
+from aiace_node.cli.tables import print_table, printable
 from aiace_node.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,7 +50,7 @@ def list_(
         raise InputError(f"--state: {min(unknown)!r} is not one of {', '.join(get_args(State))}")
     with _read(config) as session:
         found = list_series(session, states=states or (), search=search, limit=limit)
-    _print_table(
+    print_table(
         ["Series", "Received", "Patient", "Images", "Rule", "State", "Why"],
         (
             [
@@ -111,7 +108,7 @@ def events(limit: Limit = 50, config: Config = DEFAULT_CONFIG) -> None:
 
     with _read(config) as session:
         found = recent_events(session, limit=limit)
-    _print_table(
+    print_table(
         ["Series", "Time", "Event", "What"],
         ([(e.series_uid or "")[-_UID_END:], _time(e.at), e.kind, _told(e)] for e in found),
     )
@@ -124,7 +121,7 @@ def left_out(limit: Limit = 50, config: Config = DEFAULT_CONFIG) -> None:
 
     with _read(config) as session:
         found = worklist.left_out(session, limit=limit)
-    _print_table(
+    print_table(
         ["Series", "Received", "Source", "What"],
         ([o.series_uid[-_UID_END:], _time(o.received_at), o.source, o.note] for o in found),
     )
@@ -189,7 +186,9 @@ def _find(config: Path, name: str) -> tuple["Node", str]:
 
 
 def _actor(by: str | None) -> str:
-    return by or os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    from aiace_node.store.audit import login_name
+
+    return by or login_name()
 
 
 def _advice(series: "Series") -> str:
@@ -215,14 +214,5 @@ def _time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def _plain(text: object) -> str:
-    """Text from DICOM must not steer the terminal."""
-    return "".join(c if c.isprintable() else " " for c in str(text)).rstrip()
-
-
 def _print(line: str) -> None:
-    print(_plain(line))
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print_table(header, ([_plain(cell) for cell in row] for row in rows))
+    print(printable(line))

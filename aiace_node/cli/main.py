@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "rules": "rules:app",
     "qa": "qa:app",
     "token": "token:app",
+    "audit": "audit:audit",
     "models": "models:app",
     "train": "train:train",
     "evaluate": "evaluate:evaluate",

@@ -3,6 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 
+def printable(text: object) -> str:
+    """Text from DICOM must not steer the terminal."""
+    return "".join(c if c.isprintable() else " " for c in str(text)).rstrip()
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Cells are printed as they are: never cut short, and never read as markup."""
     from rich.console import Console
@@ -10,5 +15,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*map(printable, row))
     Console(markup=False, emoji=False, highlight=False, width=1000).print(table)

@@ -17,6 +17,7 @@ from sqlalchemy.orm import Session
 from aiace_node.errors import InputError
 from aiace_node.settings import Settings
 from aiace_node.store import presence
+from aiace_node.store.privacy import keep_private
 
 if TYPE_CHECKING:
     from dbos import DBOSClient
@@ -73,6 +74,7 @@ def open_store(settings: Settings) -> Store:
     """Creates the data folder and brings the database up to date, where needed."""
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        keep_private(settings.data_dir)
         store = Store(settings.data_dir)
         with presence.exclusive(settings.data_dir, "migration"):
             _migrate(store.engine)

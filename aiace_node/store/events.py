@@ -5,6 +5,7 @@ import logging
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from aiace_node.store import audit
 from aiace_node.store.tables import Event
 
 log = logging.getLogger(__name__)
@@ -14,6 +15,8 @@ def record_event(
     session: Session, kind: str, series_uid: str | None, message: str, actor: str | None = None
 ) -> None:
     session.add(Event(kind=kind, series_uid=series_uid, message=message, actor=actor))
+    if actor:
+        audit.record(session, actor, kind, series_uid)
     # The message stays out of the log, as it may name a patient.
     log.warning("%s: %s", kind, f"series {series_uid}" if series_uid else "see `jobs events`")
 

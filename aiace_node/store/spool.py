@@ -24,9 +24,11 @@ def write_new(path: Path, data: bytes) -> None:
 
 
 def publish(path: Path, data: bytes) -> None:
-    """For folders that others watch: the file appears whole or not at all."""
+    """For folders that others watch: the file appears whole, to all who may read the folder."""
     partial = path.with_name(f".{path.stem}.part")
     _write(partial, "wb", data)
+    with suppress(OSError):  # A share may have no modes to set.
+        partial.chmod(path.parent.stat().st_mode & 0o664)
     partial.replace(path)
     _sync_folder(path.parent)
 

@@ -13,6 +13,7 @@ from sqlalchemy import ForeignKey, bindparam, delete, select, update
 from sqlalchemy.orm import Mapped, mapped_column
 
 from aiace_node.errors import InputError
+from aiace_node.store import audit
 from aiace_node.store.database import Store
 from aiace_node.store.tables import NEVER_REUSE_IDS, Base, now
 
@@ -94,6 +95,7 @@ def create_token(store: Store, name: str, role: Role = "editor", days: float = 3
     expires_at = now() + timedelta(days=days)
     with store.write() as session:
         session.add(Token(digest=_digest(secret), name=name, role=role, expires_at=expires_at))
+        audit.record(session, audit.login_name(), "granted", None, f"{role} token for {name}")
     return secret
 
 
@@ -109,6 +111,7 @@ def revoke_tokens(store: Store, name: str, token_id: int | None = None) -> int:
         tokens = [token for token in named if token_id in (None, token.id)]
         for token in tokens:
             token.revoked_at = now()
+            audit.record(session, audit.login_name(), "revoked", None, f"token {token.id}, {name}")
     if not tokens:
         which = repr(name) if token_id is None else f"{name!r} with id {token_id}"
         raise InputError(f"there is no token {which} to revoke; see `aiace-node token list`")

@@ -1,4 +1,4 @@
-"""Tokens, browser sessions, the record of edits, and the editor's drafts."""
+"""Tokens, browser sessions, the audit trail, the record of edits, and the editor's drafts."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,19 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("series_uid", sa.Text(), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_audit"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_audit_at", "audit", ["at"])
+    op.create_index("ix_audit_series_uid_at", "audit", ["series_uid", "at"])
     op.create_table(
         "edits",
         sa.Column("id", sa.Integer(), nullable=False),

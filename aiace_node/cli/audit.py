@@ -1,0 +1,64 @@
+"""`aiace-node audit`."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.tables import print_table
+
+Day = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DAY", help="That day included.")
+]
+_SHOWN = 100
+
+
+def audit(
+    series: Annotated[str, typer.Option(help="A series UID, or its end.")] = "",
+    patient: Annotated[str, typer.Option(help="A patient ID.")] = "",
+    by: Annotated[str, typer.Option(help="A token's, login's or source's name.")] = "",
+    action: Annotated[str, typer.Option(help="Such as received, viewed, edited or sent.")] = "",
+    since: Day = None,
+    until: Day = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"Only the newest; {_SHOWN} if nothing else is given.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """List who received, viewed, edited, sent or deleted what, oldest first."""
+    from aiace_node.settings import load_settings
+    from aiace_node.store.audit import search
+    from aiace_node.store.database import open_store
+
+    is_narrowed = any([series, patient, by, action, since, until, as_json])
+    with open_store(load_settings(config)).read() as session:
+        found = search(
+            session,
+            series=series,
+            patient_id=patient,
+            actor=by,
+            action=action,
+            since=since and since.astimezone(),
+            until=until and (until + timedelta(days=1)).astimezone(),
+            limit=limit or (None if is_narrowed else _SHOWN),
+        )
+    rows = [
+        {
+            "time": entry.at.astimezone().isoformat(timespec="seconds"),
+            "who": entry.actor,
+            "action": entry.action,
+            "patient": patient_id,
+            "series": entry.series_uid or "",
+            "detail": entry.detail,
+        }
+        for entry, patient_id in found
+    ]
+    if as_json:
+        for row in rows:
+            print(json.dumps(row))
+    else:
+        header = ["Time", "Who", "Action", "Patient", "Series", "Detail"]
+        print_table(header, (list(row.values()) for row in rows))
