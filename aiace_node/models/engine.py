@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import TypeVar
@@ -18,12 +18,13 @@ from aiace_node.models.device import Device, choose_device
 from aiace_node.models.manifest import NnUNetManifest
 from aiace_node.models.nnunet.network import Ensemble
 from aiace_node.models.store import WEIGHTS, StoredModel
-from aiace_node.models.unet import build_network
+from aiace_node.models.unet import UNet, build_network, ct_channels
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_TILE_VOXELS = {"cpu": 1_600_000, "cuda": 16_000_000}
+_TILE_VOXELS = {"cpu": 2_600_000, "cuda": 16_000_000}
+_SLAB_VOXELS = {"cpu": 250_000, "cuda": 16_000_000}
 _HALO_VOXELS = 16
 
 
@@ -66,12 +67,36 @@ class Engine:
     def run(self, inputs: Tensor) -> Tensor:
         """Logits for (batch, channel, ...) inputs of any size, on the device and in its type."""
         size = inputs.shape[2:]
-        padding = [side for n in reversed(size) for side in (0, -n % self.network.stride)]
+        padding = self._padding(size)
         inputs = inputs.to(self.device.where, self.device.dtype)
         logits: Tensor = self.network(F.pad(inputs, padding) if any(padding) else inputs)
         return logits[..., *(slice(n) for n in size)]
 
-    def tiles(self, size: tuple[int, ...]) -> list[tuple[tuple[slice, ...], ...]]:
+    @torch.inference_mode()
+    def run_volume(
+        self, hu: Tensor, windows_hu: Sequence[tuple[float, float]], out: Tensor
+    ) -> None:
+        """Put our own 3D network's logits for a whole volume in `out`, a tile at a time."""
+        assert isinstance(self.network, UNet)
+        for run, keep, place in self._tiles(tuple(hu.shape)):
+            padding = self._padding(hu[run].shape)
+            tile, target = F.pad(hu[run], padding, value=-1024), out[:, *place]
+
+            def read(slices: slice, tile: Tensor = tile) -> Tensor:
+                inputs = ct_channels(tile[None, slices].to(self.device.where), windows_hu)
+                return inputs.to(self.device.dtype)
+
+            thickness = max(_SLAB_VOXELS[self.device.where.type] // tile[0].numel() // 2, 4) * 2
+            for z, slab in self.network.in_slabs(read, len(tile), thickness):
+                first, last = max(z, keep[0].start), min(z + thickness, keep[0].stop)
+                if first < last:
+                    part = slab[0, :, first - z : last - z, *keep[1:]]
+                    target[:, first - keep[0].start : last - keep[0].start] = part
+
+    def _padding(self, size: Sequence[int]) -> list[int]:
+        return [side for n in reversed(size) for side in (0, -n % self.network.stride)]
+
+    def _tiles(self, size: tuple[int, ...]) -> list[tuple[tuple[slice, ...], ...]]:
         """Cut a volume into tiles of bounded memory.
 
         Each is (what to run, the part of the answer to keep, where that part goes). Tiles start on

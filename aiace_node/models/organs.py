@@ -12,7 +12,6 @@ from aiace_node.geometry.measure import occupied_box
 from aiace_node.models.engine import Engine
 from aiace_node.models.manifest import Label, SegmentationManifest
 from aiace_node.models.resample import resample
-from aiace_node.models.unet import ct_channels
 
 _MARGIN_VOXELS = 3
 _TOUCHING = np.ones((3, 3, 3))
@@ -29,7 +28,9 @@ def find_organs(
     """Each field covers only its organ's part of the CT's grid. None: not found."""
     grid = _network_grid(ct.grid, manifest.spacing_mm)
     voxels = torch.from_numpy(ct.voxels).to(engine.volumes_on)
-    logits = _predict(resample(voxels, ct.grid.axes_mm, grid.axes_mm), engine, manifest)
+    hu = resample(voxels, ct.grid.axes_mm, grid.axes_mm)
+    logits = hu.new_empty((len(manifest.labels), *hu.shape), dtype=engine.device.dtype)
+    engine.run_volume(hu, manifest.windows_hu, logits)
     return {
         label.name: _organ_field(logits, index, label, grid, ct)
         for index, label in enumerate(manifest.labels)
@@ -46,26 +47,19 @@ def _cover(axis_mm: Floats, step_mm: float) -> Floats:
     return (axis_mm[0] + axis_mm[-1]) / 2 + (np.arange(steps + 1) - steps / 2) * step_mm
 
 
-def _predict(hu: Tensor, engine: Engine, manifest: SegmentationManifest) -> Tensor:
-    logits = hu.new_empty((len(manifest.labels), *hu.shape), dtype=engine.device.dtype)
-    for run, keep, place in engine.tiles(tuple(hu.shape)):
-        logits[:, *place] = engine.run(ct_channels(hu[None, *run], manifest.windows_hu))[
-            0, :, *keep
-        ]
-    return logits
-
-
 def _organ_field(logits: Tensor, index: int, label: Label, grid: Grid, ct: Image) -> Image | None:
-    box = occupied_box((logits[index] > 0).cpu().numpy(), _MARGIN_VOXELS)
-    if box is None:
+    claimed = (logits[index] > 0).cpu().numpy()
+    if box := occupied_box(claimed):
+        claimed[box] &= ~_stray_pieces(claimed[box], label.pieces)
+    if (box := occupied_box(claimed, _MARGIN_VOXELS)) is None:
         return None
     near = logits[:, *box].to(torch.float32, copy=True)
     own = near[index].clone()
+    own[(own > 0) & ~torch.from_numpy(claimed[box]).to(own.device)] = -_CERTAIN / 2
     near[index] = -_CERTAIN
-    # Where two organs claim a voxel, the surer one takes it.
+    # Where two organs claim a voxel, the surer one takes it, which can cut off new specks.
     field = (own - near.amax(0).clamp(min=0)).clamp(-_CERTAIN, _CERTAIN)
-    stray = _stray_pieces(field.cpu().numpy() > 0, label.pieces)
-    field[torch.from_numpy(stray)] = -_CERTAIN / 2
+    field[torch.from_numpy(_stray_pieces(field.cpu().numpy() > 0, label.pieces))] = -_CERTAIN / 2
 
     coarse = grid.crop(box)
     low, high = (np.array([axis[end] for axis in reversed(coarse.axes_mm)]) for end in (0, -1))

@@ -10,6 +10,7 @@ from torch import Tensor
 from aiace_node.geometry.image import Floats
 
 _BLOCK = 64
+_PIECE_VALUES = 500_000
 _SPLINE_REACH = 8
 """A cubic spline's weights never end, but by here they are below 1e-4."""
 
@@ -57,12 +58,20 @@ def _along(values: Tensor, axis: int, count: int, band: Callable[[slice], _Band]
     for start in range(0, count, _BLOCK):
         low, kernel = band(slice(start, start + _BLOCK))
         weights = torch.from_numpy(kernel / kernel.sum(axis=1, keepdims=True)).to(result)
-        source = values.narrow(axis, low, weights.shape[1]).float()
-        target = result.narrow(axis, start, len(weights))
-        if axis == values.ndim - 1:
-            target.copy_(source.contiguous() @ weights.T)
-        else:
-            target.copy_((weights @ source.flatten(axis + 1)).view(target.shape))
+        sources = values.narrow(axis, low, weights.shape[1])
+        targets = result.narrow(axis, start, len(weights))
+        other = int(axis == 0)
+        pieces = sources.numel() // _PIECE_VALUES + 1
+        parts = [(sources, targets)]
+        if pieces > 1:  # A CT is made float a piece at a time.
+            parts = list(
+                zip(sources.chunk(pieces, other), targets.chunk(pieces, other), strict=True)
+            )
+        for source, target in parts:
+            if axis == values.ndim - 1:
+                target.copy_(source.float().contiguous() @ weights.T)
+            else:
+                target.copy_((weights @ source.float().flatten(axis + 1)).view(target.shape))
     return result
 
 

@@ -4,7 +4,7 @@ It has no normalisation layers, so a voxel's answer depends on its surroundings 
 tile or batch it is in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -54,14 +54,44 @@ class UNet(nn.Module):
         self.to(memory_format=self.layout)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.stem(x.contiguous(memory_format=self.layout))
-        skips = []
-        for down in self.down:
-            skips.append(x)
-            x = down(x)
-        for up, merge in zip(reversed(self.up), reversed(self.merge), strict=True):
-            x = merge(up(x).add_(skips.pop()))
-        logits: Tensor = self.head(x)
+        fine = self.stem(x.contiguous(memory_format=self.layout))
+        return self._finish(self._deepen(self.down[0](fine), 1), fine)
+
+    def in_slabs(
+        self, read: Callable[[slice], Tensor], depth: int, thickness: int
+    ) -> Iterator[tuple[int, Tensor]]:
+        """The same logits as `forward`, as (first slice, slab), in a fraction of the memory.
+
+        `read` gives some of a 3D input's `depth` slices. The finest level, which is most of the
+        memory, never exists whole.
+        """
+
+        def fine(start: int, stop: int) -> Tensor:
+            first = max(start - 1, 0)
+            inputs = read(slice(first, stop + 1)).contiguous(memory_format=self.layout)
+            features: Tensor = self.stem(inputs)
+            return features[:, :, start - first : stop - first]
+
+        shrink, activation, residual = self.down[0].children()
+        starts = range(0, depth, thickness)
+        halves = (shrink(fine(max(z - 2, 0), z + thickness))[:, :, bool(z) :] for z in starts)
+        coarse = self._deepen(residual(activation(torch.cat(list(halves), dim=2))), 1)
+        for z in starts:
+            start, stop = max(z - 2, 0), z + thickness + 2
+            logits = self._finish(coarse[:, :, start // 2 : stop // 2], fine(start, stop))
+            yield z, logits[:, :, z - start : z - start + thickness]
+
+    def _deepen(self, x: Tensor, level: int) -> Tensor:
+        """Add to `level`'s features what the coarser levels make of them."""
+        if level == len(self.down):
+            return x
+        merged: Tensor = self.merge[level](
+            self.up[level](self._deepen(self.down[level](x), level + 1)).add_(x)
+        )
+        return merged
+
+    def _finish(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.merge[0](self.up[0](coarse).add_(fine)))
         return logits
 
 

@@ -9,6 +9,7 @@ from aiace_node.dicom.pixels import load_image
 from aiace_node.geometry.image import Image
 from aiace_node.geometry.metrics import dice
 from aiace_node.geometry.raster import rasterise
+from aiace_node.models import engine
 from aiace_node.models.segmenter import Segmenter
 from aiace_node.models.store import WEIGHTS, ModelStore
 from aiace_node.training.cases import read_mask
@@ -52,7 +53,7 @@ def test_the_real_patient_whatever_the_tiles(segmenter, ct, head_neck, monkeypat
     for organ in ("Brainstem", "Bone_Mandible", "Parotid_L", "Parotid_R"):
         true = read_mask(head_neck / "masks" / f"{organ}.nii.gz", ct.grid)
         assert dice(drawn[organ], true.voxels) > 0.8
-    monkeypatch.setattr(segmenter._engine, "tile_voxels", 500_000)
+    monkeypatch.setitem(engine._TILE_VOXELS, "cpu", 500_000)
     for organ, tiled in masks(segmenter, ct).items():
         assert dice(drawn[organ], tiled) > 0.95, organ
 
