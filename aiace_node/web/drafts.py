@@ -61,7 +61,7 @@ class Changes(wire.Body):
 
 
 @router.post("")
-def open_draft(body: Opening, node: CurrentNode) -> Response:
+def open_draft(body: Opening, node: CurrentNode, user: CurrentUser) -> Response:
     """The series' shared draft, begun on its newest contours if there is none."""
     ct = held_ct(node.store, body.series_uid)
     with node.store.read() as session:
@@ -73,12 +73,13 @@ def open_draft(body: Opening, node: CurrentNode) -> Response:
         if series.revision != ct.revision:
             raise Refusal(409, "The series is still arriving. Try again in a moment.")
         draft = drafts.open_shared(session, series, result, beneath)
+    node.edit_log.audit(user, "viewed", ct.uid, "Contours")
     with node.store.read() as session:
         return _whole(node, session, draft, beneath, ct)
 
 
 @router.get("/{draft_id}")
-def get_draft(draft_id: str, node: CurrentNode) -> Response:
+def get_draft(draft_id: str, node: CurrentNode, user: CurrentUser) -> Response:
     """The draft with all its contours. A hand-over's id is its draft's."""
     with node.store.write() as session:
         draft = find(session, draft_id)
@@ -90,6 +91,7 @@ def get_draft(draft_id: str, node: CurrentNode) -> Response:
         if draft.series_revision != ct.revision:
             raise Refusal(409, "The images have changed since this case was opened.")
         beneath = structures_beneath(node.store, session, draft, ct.grid)
+        node.edit_log.audit(user, "viewed", ct.uid, "Contours")
         return _whole(node, session, draft, beneath, ct)
 
 
@@ -115,6 +117,7 @@ def save_changes(
                 _apply(session, draft, ct, change, f"changes.{number}")
             drafts.touch(draft, draft.observer or user.name)
             draft.batch_id = body.batch_id
+    node.edit_log.audit(user, "edited", draft.series_uid, "Contours")
     return {"revision": draft.revision}
 
 
@@ -203,6 +206,8 @@ def _whole(
         )
     state, reason = drafts.standing(session, draft)
     warnings = [draft.notice, *(result.hold_reason for result in results if result.state == "held")]
+    if not draft.observer and any(result.state != "current" for result in results):
+        warnings.append("These contours await release: only an administrator can accept them.")
     if series.stage == "held":
         warnings.append(f"This series is held, so it cannot be accepted. {series.hold_reason}")
     elif series.state in ("receiving", "queued", "segmenting"):

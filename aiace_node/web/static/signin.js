@@ -12,7 +12,10 @@ export function signIn(notice = "") {
     title: "Sign in to AIACE node",
     body: [
       notice && h("p.notice", {}, notice),
-      field("Token", h("input", { name: "token", type: "password", required: true })),
+      field(
+        "Token",
+        h("input", { name: "token", type: "password", autocomplete: "off", required: true }),
+      ),
       h(
         "p.quiet",
         {},

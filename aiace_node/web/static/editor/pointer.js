@@ -34,7 +34,8 @@ function startDrag(viewport, event) {
   const { view } = viewport;
   const startMm = viewport.toMm(event);
   if (event.button === 2 && event.shiftKey) return startWindowing(view, event);
-  if (event.button !== 0 || view.tool === "pan") return startPan(viewport, startMm);
+  if (event.button !== 0 || view.tool === "pan" || !view.draft.editable)
+    return startPan(viewport, startMm);
   const refusal = whyNotEditable(view);
   if (refusal) return toast(refusal);
   if (viewport.unitsAt(startMm) === undefined) return toast("That is outside the image.");

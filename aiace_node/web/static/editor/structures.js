@@ -7,7 +7,10 @@ import { addStructure, rejectOrRestore } from "./actions.js";
 /** As [label, tone], or null for a structure that nobody has touched and that has contours. */
 export function statusOf(draft, structure) {
   if (structure.rejected) return ["rejected", "bad"];
-  if (draft.isOutdated(structure)) return ["outdated", "warn"];
+  if (draft.isOutdated(structure)) {
+    const { state, handover } = draft.facts;
+    return state === "accepted" && !handover ? ["made again", "busy"] : ["outdated", "warn"];
+  }
   if (structure.locked) return ["locked", "quiet"];
   if (structure.added) return ["new", "busy"];
   if (structure.edits.size) return ["edited", "busy"];
