@@ -29,6 +29,17 @@ class Tls(Table):
     def server_context(self) -> ssl.SSLContext:
         return _current(ssl.PROTOCOL_TLS_SERVER, self.certificate, self.key, None)
 
+    def renewing_context(self) -> ssl.SSLContext:
+        """For a server that takes one context for life: each handshake gets the current files."""
+
+        def swap(connection: Any, *_: object) -> None:
+            with suppress(TlsError):  # Halfway through a renewal, the old pair still serves.
+                connection.context = self.server_context()
+
+        context = self.server_context()
+        context.sni_callback = swap
+        return context
+
     def expires_at(self) -> datetime:
         """Raises `ssl.SSLError` for a certificate that is not valid now."""
         # `ssl` decodes only a peer's certificate, so the node shakes hands with itself.

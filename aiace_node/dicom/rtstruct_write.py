@@ -39,12 +39,12 @@ MAX_NAME_CHARACTERS = 64
 Holes = Literal["keyhole", "nested"]
 
 _DETACHED_STUDY_MANAGEMENT = "1.2.840.10008.3.1.2.3.1"
-_COPIED = (
+COPIED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
     *("ReferringPhysicianName", "FrameOfReferenceUID", "PositionReferenceIndicator"),
 )
-_COPIED_IF_PRESENT = "IssuerOfPatientID", "StudyDescription"
+COPIED_IF_PRESENT = "IssuerOfPatientID", "StudyDescription"
 
 
 def write_structure_set(
@@ -114,6 +114,11 @@ def write_structure_set(
     return file_meta(RTStructureSetStorage, uid) + encode({**attributes, **identity}, encodings)
 
 
+def segmentation_uid(structure_set_uid: str, part: str = "instance") -> str:
+    """Of the set as a DICOM Segmentation: however often it is sent, it is one object."""
+    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{structure_set_uid} SEG {part}').int}"
+
+
 def _check_names(structures: Sequence[Structure]) -> None:
     if not structures:
         raise DicomError("a structure set needs at least one structure")
@@ -139,7 +144,7 @@ def _identity(series: CtSeries, own_text: str) -> tuple[Attributes, str]:
         ct = parse(path.read_bytes())[0]
     except OSError as error:
         raise DicomError(f"the CT image {path.name} cannot be read: {error.strerror}") from None
-    keywords = [*_COPIED, *filter(ct.raw, _COPIED_IF_PRESENT)]
+    keywords = [*COPIED, *filter(ct.raw, COPIED_IF_PRESENT)]
     character_set = ct.ascii("SpecificCharacterSet")
     if character_set in ("", "ISO_IR 6"):
         character_set = "ISO_IR 100"

@@ -15,7 +15,7 @@ from watchdog import events
 from watchdog.observers import Observer
 
 from aiace_node.dicom.elements import DicomError, NotDicomError, TruncatedError
-from aiace_node.intake.transfer import Sender, Transfer
+from aiace_node.intake.transfer import MAX_OBJECT_BYTES, Sender, Transfer
 from aiace_node.store import spool
 from aiace_node.store.database import Store
 
@@ -27,7 +27,6 @@ STUCK_SECONDS = 30.0
 """A half-copied file keeps the transfer open for this long; then its series is held."""
 RESCAN_SECONDS = 5.0
 BUSY_SCAN_SECONDS = 0.25
-MAX_FILE_BYTES = 1 << 30
 
 _DICOM = ".dcm", ".ima", ".img"
 
@@ -138,7 +137,7 @@ class WatchedFolder:
 def _read(path: Path, size: int) -> bytes:
     # An empty file may be an image whose copy has just begun, unless it is a marker like done.txt.
     is_marker = not size and path.suffix[1:].isalpha() and path.suffix.lower() not in _DICOM
-    if is_marker or size > MAX_FILE_BYTES:
+    if is_marker or size > MAX_OBJECT_BYTES:
         raise NotDicomError("it is not an image")
     try:
         data = path.read_bytes()

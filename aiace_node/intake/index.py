@@ -6,21 +6,23 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pydicom.uid import UID
-from sqlalchemy import insert, select
+from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from aiace_node.dicom.header import ImageHeader
-from aiace_node.dicom.pixels import same_content
+from aiace_node.dicom.pixels import pixel_digest, same_content
 from aiace_node.errors import InputError
+from aiace_node.store import audit
 from aiace_node.store.database import Store
 from aiace_node.store.results import withdraw
-from aiace_node.store.tables import Arrival, ReceivedObject, Series
+from aiace_node.store.tables import Arrival, ReceivedObject, Series, now
 from aiace_node.store.tasks import enqueue
 
 
 class Spooled(NamedTuple):
     path: str
     header: ImageHeader
+    expired_digest: str | None = None
 
 
 class Comparisons:
@@ -42,14 +44,20 @@ class Comparisons:
 
     def same(self, file: Spooled, other: Spooled) -> bool:
         if (key := (file.path, other.path)) not in self._answers:
-            first, second = map(self._store.path, key)
             try:
-                self._answers[key] = filecmp.cmp(first, second, shallow=False) or same_content(
-                    file.header, first, other.header, second
-                )
+                self._answers[key] = self._compare(file, other)
             except (InputError, FileNotFoundError):
                 self._answers[key] = False
         return self._answers[key]
+
+    def _compare(self, file: Spooled, other: Spooled) -> bool:
+        first, second = self._store.path(file.path), self._store.path(other.path)
+        if other.expired_digest:
+            is_alike = file.header.meaning == other.header.meaning
+            return is_alike and pixel_digest(file.header, first) == other.expired_digest
+        return filecmp.cmp(first, second, shallow=False) or same_content(
+            file.header, first, other.header, second
+        )
 
 
 def index_slices(
@@ -65,8 +73,12 @@ def index_slices(
     rows, repeats = [], []
     for file in files:
         namesakes = known[file.header.sop_instance_uid]
-        if any(comparisons.same(file, other) for other in namesakes):
-            repeats.append(file)
+        if same := next((other for other in namesakes if comparisons.same(file, other)), None):
+            if same.expired_digest:
+                _bring_back(session, series, same, file)
+                namesakes[namesakes.index(same)] = file
+            else:
+                repeats.append(file)
             continue
         kind = "conflict" if namesakes else "slice"
         rows.append({**_columns(file, source), "kind": kind, "header": file.header.to_json()})
@@ -83,6 +95,14 @@ def index_slices(
     return repeats
 
 
+def _bring_back(session: Session, series: Series, expired: Spooled, file: Spooled) -> None:
+    """The revision stays, as the image is the same: contours drawn on it are still good."""
+    columns = {"path": file.path, "header": file.header.to_json(), "expired_digest": None}
+    session.execute(update(ReceivedObject).filter_by(path=expired.path).values(columns))
+    series.expired_images -= 1
+    series.received_at = now()
+
+
 def index_others(session: Session, source: str, files: Sequence[Spooled]) -> None:
     for file in files:
         row = ReceivedObject(**_columns(file, source))
@@ -94,6 +114,7 @@ def index_others(session: Session, source: str, files: Sequence[Spooled]) -> Non
                 "Localizer" if file.header.is_localizer else UID(file.header.sop_class_uid).name
             )
         session.add(row)
+        audit.record_once(session, source, "received", row.series_uid, row.note or "Structure set")
         if file.header.is_structure_set:
             session.flush()
             enqueue(session, "measure_received", row.id)
@@ -113,14 +134,14 @@ def _namesakes(
 ) -> defaultdict[str, list[Spooled]]:
     """The images of the series that share a SOPInstanceUID with one of `files`."""
     rows = session.execute(
-        select(ReceivedObject.path, ReceivedObject.header).where(
+        select(ReceivedObject.path, ReceivedObject.header, ReceivedObject.expired_digest).where(
             ReceivedObject.series_uid == series_uid,
             ReceivedObject.sop_instance_uid.in_({file.header.sop_instance_uid for file in files}),
         )
     )
     found: defaultdict[str, list[Spooled]] = defaultdict(list)
-    for path, text in rows:
+    for path, text, expired_digest in rows:
         if text:
             header = ImageHeader.from_json(text)
-            found[header.sop_instance_uid].append(Spooled(path, header))
+            found[header.sop_instance_uid].append(Spooled(path, header, expired_digest))
     return found

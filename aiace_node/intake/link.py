@@ -6,6 +6,7 @@ Everything that reaches below pynetdicom's public interface is in this file.
 import queue
 import select
 import socket
+import ssl
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket
 
 from aiace_node.dicom.encoding import encode
+from aiace_node.intake.transfer import MAX_OBJECT_BYTES
 
 _POLL_SECONDS = 0.001
 _READ_BYTES = 1 << 20
+_MAX_NEGOTIATION_BYTES = 1 << 20
 _LAST_OF_A_COMMAND = b"\x03"
 
 
@@ -28,8 +31,17 @@ class Answer(NamedTuple):
 
 
 class _Socket(AssociationSocket):
+    is_over_the_limit = False
+
     def recv(self, nr_bytes: int) -> bytearray:
-        """pynetdicom's own reads 4 kB at a time."""
+        """pynetdicom's own reads 4 kB at a time, and as much as a peer cares to send."""
+        is_negotiating = self.assoc.dul.state_machine.current_state in ("Sta1", "Sta2", "Sta5")
+        room = _MAX_NEGOTIATION_BYTES if is_negotiating else MAX_OBJECT_BYTES
+        if (message := self.assoc.dimse.message) and message.data_set:
+            room -= message.data_set.tell() + message.encoded_command_set.tell()
+        self.is_over_the_limit |= nr_bytes > room
+        if self.is_over_the_limit:
+            raise ConnectionAbortedError
         data = bytearray()
         while self.socket and len(data) < nr_bytes:
             if sys.platform == "linux":
@@ -44,7 +56,8 @@ class _Socket(AssociationSocket):
     @property
     def ready(self) -> bool:
         """Waits on the socket for as long as the reactor would otherwise have slept."""
-        if self.event_queue.empty():
+        is_decrypted = isinstance(self.socket, ssl.SSLSocket) and self.socket.pending()
+        if self.event_queue.empty() and not is_decrypted:
             sockets = [self.socket] if self.socket and self.socket.fileno() >= 0 else []
             select.select(sockets, [], [], _POLL_SECONDS)
         return super().ready
@@ -59,6 +72,12 @@ def tune(association: Association, stall_seconds: float) -> None:
     link.socket.settimeout(stall_seconds)
     link.__class__ = _Socket
     association.dul._run_loop_delay = 0
+
+
+def was_over_the_limit(association: Association) -> bool:
+    """Whether a tuned association was cut off for the size of an object."""
+    link = association.dul.socket
+    return isinstance(link, _Socket) and link.is_over_the_limit
 
 
 def answer_stores_at_once(

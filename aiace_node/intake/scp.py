@@ -2,8 +2,10 @@
 
 import logging
 import socket
+import ssl
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import cast
@@ -26,12 +28,14 @@ from pynetdicom.sop_class import uid_to_service_class
 from pynetdicom.transport import AddressInformation, RequestHandler, ThreadedAssociationServer
 from sqlalchemy.exc import SQLAlchemyError
 
+from aiace_node import tls
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.encoding import file_meta
 from aiace_node.dicom.header import COMPRESSED, UNCOMPRESSED
 from aiace_node.errors import InputError
 from aiace_node.intake import link
-from aiace_node.intake.transfer import Sender, Transfer
+from aiace_node.intake.transfer import MAX_OBJECT_BYTES, Sender, Transfer
+from aiace_node.settings import Peer
 from aiace_node.store.node import Node
 
 log = logging.getLogger(__name__)
@@ -53,6 +57,9 @@ CANNOT_UNDERSTAND = 0xC000
 _DECLINED = {EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage}
 # Result, source and reason of an A-ASSOCIATE-RJ.
 _UNKNOWN_CALLER, _BUSY = (1, 1, 3), (2, 3, 2)
+_NOT_SECURED = 1, 1, 1
+# How a connection begins.
+_ASSOCIATE_REQUEST, _TLS_HANDSHAKE = b"\x01", b"\x16"
 
 
 class Listener(ThreadedAssociationServer):
@@ -61,8 +68,11 @@ class Listener(ThreadedAssociationServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, node: Node, transfer_ended: threading.Event) -> None:
+    def __init__(
+        self, node: Node, transfer_ended: threading.Event, beat: Callable[[], None] = lambda: None
+    ) -> None:
         self.node = node
+        self._beat = beat
         self.transfer_ended = transfer_ended
         self.slots = threading.Semaphore(MAX_ASSOCIATIONS)
         _config.LOG_HANDLER_LEVEL = "none"  # Its handlers format every PDU, logged or not.
@@ -81,6 +91,11 @@ class Listener(ThreadedAssociationServer):
                 f"dicom.port: cannot listen on {dicom.host}:{dicom.port}: {error.strerror}"
             ) from error
 
+    def service_actions(self) -> None:
+        """Runs at every turn of the loop that accepts connections."""
+        super().service_actions()
+        self._beat()
+
     def stop(self, grace_s: float) -> None:
         """Stop listening, and give the senders that are connected time to finish."""
         self.shutdown()
@@ -94,42 +109,81 @@ class _Connection(RequestHandler):
 
     server: Listener
     _transfer: Transfer | None = None
+    _certified_names: set[str]
 
     def handle(self) -> None:
-        with cast(socket.socket, self.request) as connection:
-            if not _speaks(connection):
-                return
-            association = self._create_association()
-            link.tune(association, STALL_SECONDS)
-            link.answer_stores_at_once(association, self._store)
-            association.bind(evt.EVT_REQUESTED, self._admit)
-            association.bind(evt.EVT_ACSE_RECV, self._before_release)
-            try:
-                association.run()
-            finally:
-                association.dul.kill_dul()
-                association.dul.join()
-                if self._transfer:
-                    self._finish(self._transfer, association)
+        with cast(socket.socket, self.request) as bare:
+            if connection := self._open(bare):
+                with connection:
+                    self.request = connection
+                    self._converse()
+
+    def _open(self, bare: socket.socket) -> socket.socket | None:
+        """The connection to speak DICOM on. A probe ends here, before it has cost anything.
+
+        pynetdicom would shake hands in the loop that accepts, where one silent client stops all.
+        """
+        first, keys = _first_byte(bare), self.server.node.settings.dicom.tls
+        if first != _TLS_HANDSHAKE:
+            return bare if first == _ASSOCIATE_REQUEST else None
+        try:
+            if keys:
+                secured = keys.server_context().wrap_socket(bare, server_side=True)
+                self._certified_names = tls.peer_names(secured)
+                return secured
+            why = "the settings have no [dicom.tls]"
+        except tls.TlsError as error:
+            why = f"dicom.tls: {error}"
+        except OSError as error:
+            why = tls.explain(error)
+        log.warning("TLS from %s failed: %s", self.client_address[0], why)
+        return None
+
+    def _converse(self) -> None:
+        association = self._create_association()
+        link.tune(association, STALL_SECONDS)
+        link.answer_stores_at_once(association, self._store)
+        association.bind(evt.EVT_REQUESTED, self._admit)
+        association.bind(evt.EVT_ACSE_RECV, self._before_release)
+        try:
+            association.run()
+        finally:
+            association.dul.kill_dul()
+            association.dul.join()
+            if self._transfer:
+                self._finish(self._transfer, association)
 
     def _admit(self, event: evt.Event) -> None:
         request = cast(A_ASSOCIATE, event.assoc.requestor.primitive)
         node, address = self.server.node, self.client_address[0]
         calling, called = request.calling_ae_title.strip(), request.called_ae_title.strip()
         peers = [*node.settings.sources.items(), *node.settings.destinations.items()]
-        source = next((name for name, peer in peers if peer.is_caller(calling, address)), None)
-        if source is None:
+        source, peer = next((p for p in peers if p[1].is_caller(calling, address)), ("", None))
+        if peer is None:
             rejection, why = _UNKNOWN_CALLER, "no source or destination has this title and address"
+        elif why := self._security_fault(peer):
+            rejection = _NOT_SECURED
         elif not self.server.slots.acquire(blocking=False):
             rejection, why = _BUSY, f"{MAX_ASSOCIATIONS} associations are open"
         else:
             sender = Sender(source, node.settings.quiet_seconds(source), calling, called)
-            self._transfer = Transfer(node.store, sender)
+            reserve_gb = node.settings.housekeeping.reserve_gb
+            self._transfer = Transfer(node.store, sender, reserve_gb=reserve_gb)
             event.assoc.acceptor.supported_contexts = _contexts(request)
             return
         log.warning("rejected %r at %s: %s", calling, address, why)
         event.assoc.acse.send_reject(*rejection)
         event.assoc.kill()
+
+    def _security_fault(self, peer: Peer) -> str:
+        if not self.server.node.settings.tls_with(peer):
+            return ""
+        if not isinstance(self.request, ssl.SSLSocket):
+            return "it must use TLS, unless its settings say tls = false"
+        name = peer.certificate_name
+        if name and name.casefold() not in self._certified_names:
+            return f"its certificate is for {sorted(self._certified_names)}, not {name}"
+        return ""
 
     def _store(self, request: C_STORE, transfer_syntax: str) -> link.Answer:
         assert self._transfer is not None and request.DataSet is not None
@@ -161,7 +215,11 @@ class _Connection(RequestHandler):
 
     def _finish(self, transfer: Transfer, association: Association) -> None:
         fault = "The transfer was aborted, or the connection dropped."
-        if (part := link.unfinished_object(association)) is not None:
+        part = link.unfinished_object(association)
+        if link.was_over_the_limit(association):
+            fault = f"An object was refused: it is over the limit of {MAX_OBJECT_BYTES >> 20} MiB."
+            part = part or b""
+        if part is not None:
             transfer.lose(part, fault)
         is_clean = association.is_released and part is None
         try:
@@ -171,13 +229,12 @@ class _Connection(RequestHandler):
             self.server.transfer_ended.set()
 
 
-def _speaks(connection: socket.socket) -> bool:
-    """Whether an A-ASSOCIATE-RQ is coming. A probe ends here, before it has cost anything."""
+def _first_byte(connection: socket.socket) -> bytes:
     connection.settimeout(REQUEST_SECONDS)
     try:
-        return connection.recv(1, socket.MSG_PEEK) == b"\x01"
+        return connection.recv(1, socket.MSG_PEEK)
     except OSError:
-        return False
+        return b""
 
 
 def _contexts(request: A_ASSOCIATE) -> list[PresentationContext]:

@@ -21,8 +21,9 @@ from sqlalchemy.orm import Session
 
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.header import ImageHeader, is_uid, read_header
+from aiace_node.dicom.series import MAX_SLICES
 from aiace_node.intake.index import Comparisons, Spooled, index_others, index_slices
-from aiace_node.store import spool
+from aiace_node.store import audit, spool
 from aiace_node.store.database import Store
 from aiace_node.store.events import record_event
 from aiace_node.store.series import changing, current_job
@@ -30,6 +31,7 @@ from aiace_node.store.tables import Arrival, OpenTransfer, ReceivedObject, Serie
 
 log = logging.getLogger(__name__)
 
+MAX_OBJECT_BYTES = 512 * 2**20
 BATCH_OBJECTS = 500
 RETRY_SECONDS = 5
 
@@ -45,7 +47,10 @@ class Sender:
 class Transfer:
     """Used by one thread at a time. It leaves no trace until something arrives."""
 
-    def __init__(self, store: Store, sender: Sender, folder: str | None = None) -> None:
+    def __init__(
+        self, store: Store, sender: Sender, folder: str | None = None, *, reserve_gb: float = 0
+    ) -> None:
+        self.reserve_gb = reserve_gb
         self._store = store
         self._sender = sender
         self._folder = folder or f"spool/{now():%Y-%m-%d}/{uuid.uuid4().hex}"
@@ -55,6 +60,7 @@ class Transfer:
         self._last_at: dict[str, datetime] = {}
         self._lost: defaultdict[str | None, list[tuple[str, str]]] = defaultdict(list)
         self._refusals: list[str] = []
+        self._image_counts: dict[str, int] = {}
 
     def receive(self, data: bytes) -> None:
         """Returns once the object is safe on disk. If it raises, tell `lose` or try again."""
@@ -64,7 +70,11 @@ class Transfer:
             self._announce(header)
         if header.is_slice:
             self._last_at[header.series_uid] = now()
+            # Only once past the limit, so that the series is held for good and not as a broken one.
+            if self._image_counts[header.series_uid] > MAX_SLICES:
+                raise DicomError(f"its series is over the limit of {MAX_SLICES} images")
         self._files += 1
+        spool.require_room(self._store.data_dir, self.reserve_gb)
         spool.make_folder(self._store.path(self._folder))
         # The size in the name tells a whole file from one that a crash cut short.
         path = f"{self._folder}/{self._files:06}-{len(data)}.dcm"
@@ -116,6 +126,7 @@ class Transfer:
             session.add(Series(uid=uid, source="", calling_ae_title="", called_ae_title=""))
         with changing(session, uid) as series:
             series.stage, series.quiet_at = "receiving", None
+            self._image_counts[uid] = series.image_count
             # A resend may choose another rule, but an echo from a destination may not.
             if current_job(session, series) is None:
                 series.source = self._sender.source
@@ -140,6 +151,8 @@ class Transfer:
             arrival.fault = fault or (lost[0][1] if lost else None)
             arrival.last_at = self._last_at.get(uid, self._started_at)
             arrival.is_open = False
+            images = f"{len(arrival.image_uids)} CT images, {arrival.new_images} of them new"
+            audit.record(session, self._sender.source, "received", uid, images)
             others = select(Arrival).where(Arrival.series_uid == uid, Arrival.is_open)
             if session.scalar(others) is None:
                 series.quiet_at = now() + timedelta(seconds=self._sender.quiet_seconds)
@@ -159,6 +172,7 @@ class Transfer:
                 with changing(session, uid) as series:
                     arrival = session.get_one(Arrival, (uid, self._folder))
                     repeats += index_slices(session, source, series, arrival, files, comparisons)
+                    self._image_counts[uid] = series.image_count
             others = [file for file in self._unindexed if not file.header.is_slice]
             index_others(session, source, others)
         self._unindexed = []
@@ -199,6 +213,11 @@ class Transfer:
             except DicomError:
                 pass
             file.unlink()  # It was being written, so it was never acknowledged.
+        for _, header, _ in self._unindexed:
+            # A restored backup has files that came just after its database was dumped.
+            if header.is_slice and header.series_uid not in self._last_at:
+                self._announce(header)
+                self._last_at[header.series_uid] = now()
 
 
 def _identify(data: bytes) -> tuple[str, str, str]:

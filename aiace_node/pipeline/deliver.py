@@ -3,16 +3,21 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 
+from pydicom.uid import UID, ExplicitVRLittleEndian, SegmentationStorage
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from aiace_node.dicom.header import read_header
+from aiace_node.dicom.header import ImageHeader, read_header
+from aiace_node.dicom.rtstruct_write import segmentation_uid
+from aiace_node.errors import InputError
 from aiace_node.pipeline.senders import RefusedError, SendError, connect
 from aiace_node.settings import Destination
-from aiace_node.store.ct import slices_of
+from aiace_node.store import audit
+from aiace_node.store.ct import load_ct, slices_of
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
 from aiace_node.store.results import schedule_delivery
@@ -48,7 +53,7 @@ def deliver(node: Node, delivery_id: int, ticket: int) -> None:
     except _NotNowError:
         return
     except Exception as error:
-        if not isinstance(error, SendError | OSError):
+        if not isinstance(error, SendError | OSError | InputError):
             log.exception("delivery %d failed", delivery_id)
         never_arrived = isinstance(error, RefusedError) and not delivery.may_have_arrived
         attempt.record_failure(str(error), destination, never_arrived)
@@ -82,26 +87,44 @@ class _Attempt:
             raise _NotNowError
 
     def send(self, delivery: Delivery, destination: Destination) -> None:
-        store = self.node.store
+        store, settings = self.node.store, self.node.settings
         path = store.path(delivery.path)
         header = read_header(path, digest=False)
+        if destination.format == "seg":
+            header = _as_segmentation(header)
         images = []
         if destination.forward_ct and not delivery.ct_forwarded:
             with store.read() as session:
                 images = slices_of(store, session, self.series_uid)
         headers = [header, *(image.header for image in images)]
-        with connect(destination, self.node.settings.dicom.ae_title, headers) as send:
+        tls = settings.tls_with(destination)
+        with connect(destination, settings.dicom.ae_title, headers, tls) as send:
             if images:
                 for image in images:
                     send(*image)
-                with self._locked() as (_, _, delivery):
+                with self._locked() as (session, _, delivery):
                     delivery.ct_forwarded = True
+                    self._audit(session, delivery, f"{len(images)} CT images")
+            # Not before the destination has answered: one that is down would cost this every try.
+            file = self._segmentation(path) if destination.format == "seg" else path
             self.check_input(about_to_send=True)
-            send(path, header)
-        with self._locked() as (_, _, delivery):
+            send(file, header)
+        with self._locked() as (session, _, delivery):
+            kind = UID(header.sop_class_uid).name.removesuffix(" Storage")
+            self._audit(session, delivery, f"{kind} {header.sop_instance_uid}")
             delivery.state, delivery.sent_at, delivery.next_try_at = "sent", now(), None
             delivery.attempts, delivery.error = delivery.attempts + 1, ""
         log.info("series %s: sent to %s", self.series_uid, delivery.destination)
+
+    def _segmentation(self, structure_set: Path) -> bytes:
+        from aiace_node.dicom.seg import write_segmentation  # Most sites never need highdicom.
+
+        ct, _ = load_ct(self.node.store, self.series_uid)
+        return write_segmentation(ct, structure_set.read_bytes())
+
+    def _audit(self, session: Session, delivery: Delivery, what: str) -> None:
+        detail = f"{what} to {delivery.destination}"
+        audit.record_once(session, "node", "sent", self.series_uid, detail)
 
     def record_failure(
         self, cause: str, destination: Destination | None, never_arrived: bool
@@ -111,6 +134,8 @@ class _Attempt:
                 return
             delivery.attempts, delivery.error = delivery.attempts + 1, cause
             delivery.may_have_arrived &= not never_arrived
+            if delivery.may_have_arrived:
+                self._audit(session, delivery, "Contours, unconfirmed,")
             delivery.failing_since = delivery.failing_since or now()
             patience = timedelta(hours=destination.retry_hours if destination else 0)
             name = delivery.destination
@@ -123,6 +148,15 @@ class _Attempt:
                 record_event(session, "delayed", series.uid, message)
             schedule_delivery(session, delivery, wait_seconds(delivery.attempts))
         log.warning("series %s: try %d at %s failed", series.uid, delivery.attempts, name)
+
+
+def _as_segmentation(structure_set: ImageHeader) -> ImageHeader:
+    return replace(
+        structure_set,
+        sop_class_uid=SegmentationStorage,
+        sop_instance_uid=segmentation_uid(structure_set.sop_instance_uid),
+        transfer_syntax_uid=ExplicitVRLittleEndian,
+    )
 
 
 def wait_seconds(attempts: int) -> float:

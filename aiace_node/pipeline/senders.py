@@ -1,13 +1,16 @@
 """Getting files to a destination, by C-STORE or into a folder."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import socket
+import ssl
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 import pydicom
 from pydicom.dataset import FileMetaDataset
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, SegmentationStorage
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
@@ -16,12 +19,13 @@ from aiace_node.dicom.header import ImageHeader
 from aiace_node.intake import link
 from aiace_node.settings import Destination
 from aiace_node.store import spool
+from aiace_node.tls import MutualTls, TlsError, explain
 
 CONNECT_SECONDS = 10.0
 ANSWER_SECONDS = 120.0
 """A planning system may import a structure set before it answers."""
 
-Send = Callable[[Path, ImageHeader], None]
+Send = Callable[[Path | bytes, ImageHeader], None]
 
 
 class SendError(Exception):
@@ -33,48 +37,102 @@ class RefusedError(SendError):
 
 
 def connect(
-    destination: Destination, calling_ae_title: str, headers: Sequence[ImageHeader]
+    destination: Destination,
+    calling_ae_title: str,
+    headers: Sequence[ImageHeader],
+    tls: MutualTls | None = None,
 ) -> AbstractContextManager[Send]:
     """For `with`: a function that sends any of the objects that `headers` describe."""
     if destination.folder:
         return _open_folder(destination.folder)
-    return _associate(destination, calling_ae_title, headers)
+    return _open_association(destination, calling_ae_title, headers, tls)
 
 
 @contextmanager
 def _open_folder(folder: Path) -> Iterator[Send]:
-    def send(path: Path, header: ImageHeader) -> None:
-        prefix = "RS" if header.is_structure_set else "CT"
-        spool.publish(folder / f"{prefix}.{header.sop_instance_uid}.dcm", path.read_bytes())
+    def send(file: Path | bytes, header: ImageHeader) -> None:
+        is_seg = header.sop_class_uid == SegmentationStorage
+        prefix = "RS" if header.is_structure_set else "SEG" if is_seg else "CT"
+        spool.publish(folder / f"{prefix}.{header.sop_instance_uid}.dcm", _content(file))
 
     # Not its parents: under a share that is not mounted, files would land on the local disk.
     folder.mkdir(exist_ok=True)
     yield send
 
 
-@contextmanager
-def _associate(
-    destination: Destination, calling_ae_title: str, headers: Sequence[ImageHeader]
-) -> Iterator[Send]:
+def _content(file: Path | bytes) -> bytes:
+    return file if isinstance(file, bytes) else file.read_bytes()
+
+
+def associate(
+    destination: Destination,
+    calling_ae_title: str,
+    contexts: Iterable[tuple[str, str]],
+    tls: MutualTls | None,
+    patience_s: float | None = None,
+) -> Association:
+    """An established association, or `SendError`. `contexts` are (SOP class, transfer syntax)."""
     assert destination.host and destination.port and destination.ae_title
     ae = AE(calling_ae_title)
-    ae.connection_timeout = ae.acse_timeout = CONNECT_SECONDS
-    ae.dimse_timeout = ae.network_timeout = ANSWER_SECONDS
-    for sop_class, syntax in sorted({(h.sop_class_uid, s) for h in headers for s in _syntaxes(h)}):
+    ae.connection_timeout = ae.acse_timeout = patience_s or CONNECT_SECONDS
+    ae.dimse_timeout = ae.network_timeout = answer_s = patience_s or ANSWER_SECONDS
+    for sop_class, syntax in contexts:
         ae.add_requested_context(sop_class, syntax)
 
     def on_open(event: evt.Event) -> None:
-        link.tune(event.assoc, ANSWER_SECONDS)
+        link.tune(event.assoc, answer_s)
         link.keep_responses(event.assoc)
 
+    name = destination.certificate_name or destination.host
+    try:
+        tls_args = (tls.client_context(), name) if tls else None
+    except TlsError as error:
+        raise SendError(f"dicom.tls: {error}.") from None
     association = ae.associate(
         destination.host,
         destination.port,
         ae_title=destination.ae_title,
+        tls_args=tls_args,
         evt_handlers=[(evt.EVT_CONN_OPEN, on_open)],
     )
-    if not association.is_established:
-        raise SendError(_why_not_associated(association, destination))
+    if association.is_established:
+        return association
+    address = destination.host, destination.port
+    answer = association.acceptor.primitive
+    if answer and association.is_rejected:
+        why = f"rejects the association: {answer.reason_str}"
+    elif refused := {cx.abstract_syntax for cx in association.rejected_contexts}:
+        why = f"does not accept {' or '.join(sorted(uid.name for uid in refused if uid))}"
+    elif tls_args and (fault := _tls_fault(address, *tls_args, ae.connection_timeout)):
+        why = f"fails TLS: {fault}"
+    else:
+        why = "does not answer"
+    raise SendError(f"{destination.ae_title} at {address[0]}:{address[1]} {why}.")
+
+
+def _tls_fault(
+    address: tuple[str, int], context: ssl.SSLContext, name: str, timeout_s: float
+) -> str | None:
+    """pynetdicom keeps the cause to itself, so the handshake is tried once more."""
+    with suppress(OSError), socket.create_connection(address, timeout_s) as bare:
+        try:
+            with context.wrap_socket(bare, server_hostname=name) as secured, suppress(TimeoutError):
+                secured.settimeout(1)
+                secured.recv(1)  # In TLS 1.3, our certificate is refused only after the handshake.
+        except OSError as error:
+            return explain(error)
+    return None
+
+
+@contextmanager
+def _open_association(
+    destination: Destination,
+    calling_ae_title: str,
+    headers: Sequence[ImageHeader],
+    tls: MutualTls | None,
+) -> Iterator[Send]:
+    contexts = sorted({(h.sop_class_uid, syntax) for h in headers for syntax in _syntaxes(h)})
+    association = associate(destination, calling_ae_title, contexts, tls)
     try:
         yield partial(_store, association)
     except BaseException:
@@ -92,17 +150,7 @@ def _syntaxes(header: ImageHeader) -> set[str]:
     return {header.transfer_syntax_uid, ExplicitVRLittleEndian, ImplicitVRLittleEndian}
 
 
-def _why_not_associated(association: Association, destination: Destination) -> str:
-    peer = f"{destination.ae_title} at {destination.host}:{destination.port}"
-    answer = association.acceptor.primitive
-    if answer and association.is_rejected:
-        return f"{peer} rejects the association: {answer.reason_str}."
-    if association.rejected_contexts:
-        return f"{peer} does not accept RT structure sets."
-    return f"{peer} does not answer."
-
-
-def _store(association: Association, path: Path, header: ImageHeader) -> None:
+def _store(association: Association, file: Path | bytes, header: ImageHeader) -> None:
     what = UID(header.sop_class_uid).name
     syntax = UID(header.transfer_syntax_uid)
     accepted = [
@@ -112,7 +160,7 @@ def _store(association: Association, path: Path, header: ImageHeader) -> None:
     ]
     if not accepted:
         raise RefusedError(f"It does not accept {what}.")
-    dataset = pydicom.dcmread(path, force=True)
+    dataset = pydicom.dcmread(BytesIO(_content(file)), force=True)
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = syntax
     try:

@@ -4,23 +4,28 @@ import os
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pynetdicom import AE
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     CTImageStorage,
     RTStructureSetStorage,
+    SegmentationStorage,
     Verification,
 )
 
+from aiace_node.dicom.header import UNCOMPRESSED
 from aiace_node.errors import InputError
 from aiace_node.models.store import ModelStore
+from aiace_node.pipeline.senders import SendError, associate
 from aiace_node.routing.rules import load_rules
-from aiace_node.settings import Destination, Settings, load_settings
+from aiace_node.settings import Destination, Settings, is_loopback, load_settings
+from aiace_node.tls import Tls, explain
 
 _ECHO_SECONDS = 5
+_RENEW_WITHIN = timedelta(days=30)
 _LOW_DISK_GB = 5
 
 
@@ -38,6 +43,9 @@ def examine(config: Path) -> Iterator[Finding]:
     dicom, http = settings.dicom, settings.http
     yield Finding("ok", "dicom", f"{dicom.ae_title} on {dicom.host}, port {dicom.port}")
     yield Finding("ok", "http", f"{http.host}, port {http.port}")
+    for subject, tls in {"dicom.tls": dicom.tls, "http.tls": http.tls}.items():
+        if tls:
+            yield _certificate(subject, tls)
     yield from _sources(settings)
     for rule in rules:
         yield Finding("ok", f"rule {rule.name}", rule.summary)
@@ -49,7 +57,7 @@ def examine(config: Path) -> Iterator[Finding]:
         yield _model(models, name)
     yield _folder("data_dir", settings.data_dir)
     with ThreadPoolExecutor() as pool:
-        examine_one = partial(_destination, own_ae_title=dicom.ae_title)
+        examine_one = partial(_destination, settings=settings)
         yield from pool.map(examine_one, settings.destinations, settings.destinations.values())
 
 
@@ -62,15 +70,11 @@ def _sources(settings: Settings) -> Iterator[Finding]:
             yield _folder(subject, source.folder)
         elif not addresses:
             yield Finding("WARNING", subject, f"the name {source.host} has no address")
-        elif _is_loopback(settings.dicom.host) and not any(map(_is_loopback, addresses)):
+        elif is_loopback(settings.dicom.host) and not any(map(is_loopback, addresses)):
             advice = 'the node listens on this machine only; set dicom.host = "0.0.0.0"'
             yield Finding("WARNING", subject, f"{source.host} cannot connect: {advice}")
         else:
             yield Finding("ok", subject, f"{source.ae_title} at {source.host}")
-
-
-def _is_loopback(host: str) -> bool:
-    return host.startswith("127.") or host in ("::1", "localhost")
 
 
 def _model(models: ModelStore, name: str) -> Finding:
@@ -97,36 +101,42 @@ def _folder(subject: str, folder: Path) -> Finding:
     return Finding("WARNING" if free_gb < _LOW_DISK_GB else "ok", subject, text)
 
 
-def _destination(name: str, destination: Destination, own_ae_title: str) -> Finding:
+def _certificate(subject: str, tls: Tls) -> Finding:
+    try:
+        expires_at = tls.expires_at()
+    except OSError as error:
+        return Finding("WARNING", subject, f"{tls.certificate}: {explain(error)}")
+    is_soon = expires_at - datetime.now(UTC) < _RENEW_WITHIN
+    text = f"{tls.certificate} expires on {expires_at:%Y-%m-%d}"
+    return Finding("WARNING" if is_soon else "ok", subject, text)
+
+
+def _destination(name: str, destination: Destination, settings: Settings) -> Finding:
     subject = f"destination {name}"
     if destination.folder and not os.path.isdir(destination.folder.parent):  # noqa: PTH112
         missing = destination.folder.parent
         return Finding("WARNING", subject, f"there is no folder {missing}; is its share mounted?")
     if destination.folder:
         return _folder(subject, destination.folder)
-    place = f"{destination.ae_title} at {destination.host}, port {destination.port}"
-    if trouble := _echo(destination, own_ae_title):
-        return Finding("WARNING", subject, f"{place}, {trouble}")
-    return Finding("ok", subject, f"{place}, answers C-ECHO and takes what the node sends")
-
-
-def _echo(destination: Destination, own_ae_title: str) -> str | None:
-    assert destination.host and destination.port and destination.ae_title
     if not destination.addresses():
-        return "has no address by that name"
-    ae = AE(own_ae_title)
-    ae.connection_timeout = ae.acse_timeout = ae.dimse_timeout = _ECHO_SECONDS
-    needed = [Verification, RTStructureSetStorage, *[CTImageStorage] * destination.forward_ct]
-    for sop_class in needed:
-        ae.add_requested_context(sop_class)
-    association = ae.associate(destination.host, destination.port, ae_title=destination.ae_title)
+        return Finding("WARNING", subject, f"the name {destination.host} has no address")
+    result_class = SegmentationStorage if destination.format == "seg" else RTStructureSetStorage
+    needed = [Verification, result_class, *[CTImageStorage] * destination.forward_ct]
+    contexts = [(sop_class, syntax) for sop_class in needed for syntax in UNCOMPRESSED]
+    own_ae_title, tls = settings.dicom.ae_title, settings.tls_with(destination)
     try:
-        if association.is_rejected:
-            return f"rejects the association; check that it knows {own_ae_title} at this address"
-        if refused := [context.abstract_syntax for context in association.rejected_contexts]:
-            return f"does not take {', '.join(uid.name for uid in refused if uid)}"
-        if not association.is_established:
-            return "does not answer"
-        return None if association.send_c_echo().get("Status") == 0 else "fails C-ECHO"
+        association = associate(destination, own_ae_title, contexts, tls, _ECHO_SECONDS)
+    except SendError as error:
+        return Finding("WARNING", subject, f"{error} The node calls as {own_ae_title}.")
+    place = (
+        f"{destination.ae_title} at {destination.host}:{destination.port}{' by TLS' * bool(tls)}"
+    )
+    taken = {context.abstract_syntax for context in association.accepted_contexts}
+    try:
+        if refused := [sop_class.name for sop_class in needed if sop_class not in taken]:
+            return Finding("WARNING", subject, f"{place} does not take {', '.join(refused)}")
+        if association.send_c_echo().get("Status") != 0:
+            return Finding("WARNING", subject, f"{place} fails C-ECHO")
     finally:
         association.release()
+    return Finding("ok", subject, f"{place} answers C-ECHO and takes what the node sends")

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +16,8 @@ from aiace_node.intake.folder import WatchedFolder
 from aiace_node.intake.scp import Listener
 from aiace_node.intake.transfer import Sender, Transfer
 from aiace_node.pipeline.worker import STOP_GRACE_SECONDS, working
+from aiace_node.service.health import beat
+from aiace_node.service.logs import start_logging
 from aiace_node.store import presence
 from aiace_node.store.node import open_node
 
@@ -32,7 +33,7 @@ def receive(settings_path: Path) -> None:
     transfer_ended = threading.Event()
     with presence.exclusive(data_dir, "receiver"):
         Transfer.recover_all(node.store)
-        listener = Listener(node, transfer_ended)
+        listener = Listener(node, transfer_ended, beat)
         _in_background(lambda: listener.serve_forever(poll_interval=0.2))
         _in_background(lambda: judge_forever(node, transfer_ended))
         for name, source in node.settings.sources.items():
@@ -51,13 +52,13 @@ def work(settings_path: Path) -> None:
     data_dir = node.settings.data_dir
     # Two processes with one executor id would take over each other's running jobs.
     with presence.exclusive(data_dir, "worker"), working(node, "main"):
-        _wait_for_sigterm()
+        _wait_for_sigterm(beat)
 
 
 def serve_web(settings_path: Path) -> None:
     from aiace_node.web.server import run  # Only this process needs the editor's network.
 
-    run(settings_path)
+    run(settings_path, beat)
 
 
 ROLES = {"receiver": receive, "worker": work, "web": serve_web}
@@ -82,15 +83,6 @@ def run_role(role: str, settings_path: Path) -> None:
         code = 1
     sys.stderr.flush()
     os._exit(code)  # Not waiting for stalled connections: all that matters is on disk.
-
-
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(processName)s: %(message)s")
-    logging.getLogger("aiace_node").setLevel(logging.INFO)
-    # Their complaints quote attribute values, and so patients' names.
-    logging.getLogger("pydicom").setLevel(logging.CRITICAL)
-    logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", module="pydicom")
 
 
 def _prepare_for_jobs() -> None:
@@ -122,7 +114,8 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _wait_for_sigterm() -> None:
+def _wait_for_sigterm(meanwhile: Callable[[], None] = lambda: None) -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    stop.wait()
+    while not stop.wait(1):
+        meanwhile()

@@ -10,14 +10,17 @@ import signal
 import threading
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
-from multiprocessing import Process
+from ctypes import c_uint64
+from dataclasses import dataclass, field
 from multiprocessing.connection import wait
+from multiprocessing.context import ForkProcess as Process
 from pathlib import Path
 
 from aiace_node.errors import InputError
 from aiace_node.pipeline.worker import STOP_GRACE_SECONDS
-from aiace_node.service.processes import ROLES, run_role, start_logging
+from aiace_node.service import health
+from aiace_node.service.logs import start_logging
+from aiace_node.service.processes import ROLES, run_role
 from aiace_node.store import presence
 from aiace_node.store.node import open_node
 
@@ -26,6 +29,10 @@ log = logging.getLogger(__name__)
 STEADY_SECONDS = 10.0
 """A process that ran this long is restarted at once; one that keeps dying, ever more slowly."""
 LONGEST_WAIT_SECONDS = 5.0
+QUIET_SECONDS = 15.0
+"""A process that has not beaten for this long is no longer vouched for to systemd."""
+HUNG_SECONDS = 120.0
+"""After this long it is killed, and so restarted."""
 _TICK_SECONDS = 0.2
 
 
@@ -36,6 +43,23 @@ class _Child:
     starts: int = 0
     start_at_s: float = 0.0
     wait_s: float = 0.0
+    beats: c_uint64 = field(default_factory=c_uint64)
+    beats_seen: int = 0
+    silent_s: float = 0.0
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.process is not None and self.beats_seen > 0 and self.silent_s < QUIET_SECONDS
+
+    def take_pulse(self) -> None:
+        """Silence is counted in ticks, so that a machine that was suspended kills nobody."""
+        beats = self.beats.value
+        self.silent_s = self.silent_s + _TICK_SECONDS if beats == self.beats_seen > 0 else 0
+        self.beats_seen = beats
+        if self.process and self.silent_s > HUNG_SECONDS:
+            log.error("%s has hung for %.0f s; killing it", self.role, self.silent_s)
+            self.process.kill()
+            self.silent_s = QUIET_SECONDS
 
     def keep_running(self, settings_path: Path) -> None:
         now_s = time.monotonic()
@@ -48,6 +72,7 @@ class _Child:
             self.process.close()
             self.process, self.start_at_s = None, now_s + self.wait_s
         if self.process is None and now_s >= self.start_at_s:
+            self.beats, self.beats_seen = health.count_next_childs_beats(), 0
             self.process = Process(target=run_role, args=(self.role, settings_path), name=self.role)
             self.process.start()
             self.starts, self.start_at_s = self.starts + 1, now_s
@@ -59,9 +84,10 @@ def serve(settings_path: Path) -> None:
     start_logging()
     node = open_node(settings_path)
     node.store.engine.dispose()  # A connection must not cross a fork.
-    stop = threading.Event()
+    stop, hung_up = threading.Event(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
+    signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
     children = [_Child(role) for role in ROLES]
     with ExitStack() as stack:
         try:
@@ -72,10 +98,31 @@ def serve(settings_path: Path) -> None:
         while not stop.is_set():
             for child in children:
                 child.keep_running(settings_path)
+            if hung_up.is_set():
+                hung_up.clear()
+                _pass_on_sighup(children)
+            _tell_systemd(children)
             wait([child.process.sentinel for child in children if child.process], _TICK_SECONDS)
 
 
+def _pass_on_sighup(children: list[_Child]) -> None:
+    for child in children:
+        if child.process and child.process.pid:
+            os.kill(child.process.pid, signal.SIGHUP)
+
+
+def _tell_systemd(children: list[_Child]) -> None:
+    """If a child stays away for the unit's WatchdogSec, systemd restarts the whole node."""
+    for child in children:
+        child.take_pulse()
+    if missing := [child.role for child in children if not child.is_at_work]:
+        health.notify(f"STATUS=Waiting for: {', '.join(missing)}")
+    else:
+        health.notify("READY=1", "WATCHDOG=1", "STATUS=At work")
+
+
 def _stop(children: list[_Child]) -> None:
+    health.notify("STOPPING=1", "STATUS=Stopping")
     processes = [child.process for child in children if child.process]
     for process in processes:
         process.terminate()

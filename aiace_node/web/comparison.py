@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.qa.archive import pair_files
 from aiace_node.qa.names import match_names
-from aiace_node.web.context import CurrentNode
+from aiace_node.web.context import CurrentNode, CurrentUser
 from aiace_node.web.drafts import show
 from aiace_node.web.held_ct import held_ct
 from aiace_node.web.layers import on_grid
@@ -19,7 +19,7 @@ router = APIRouter(tags=["QA"])
 
 
 @router.get("/series/{series_uid}/comparison")
-def compare(series_uid: str, node: CurrentNode) -> Response:
+def compare(series_uid: str, node: CurrentNode, user: CurrentUser) -> Response:
     """The series' QA pair under the report's organ names, in the form of a read-only draft."""
     ct = held_ct(node.store, series_uid)
     if (pair := pair_files(node.store, series_uid)) is None:
@@ -41,6 +41,7 @@ def compare(series_uid: str, node: CurrentNode) -> Response:
         for one in after:
             named = one if match.ambiguous else replace(one, name=match.organ)
             structures.append(show(named, before) | {"added": before is None})
+    node.edit_log.audit(user, "viewed", ct.uid, "Contours")
     return json_response(
         {
             "state": "compared",

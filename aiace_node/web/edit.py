@@ -100,7 +100,8 @@ def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
     if user.series_uid not in (None, body.series_uid):
         raise Refusal(403, "This link opens one case only.", "series_uid")
     ct = held_ct(node.store, body.series_uid)
-    changed = node.editor.edit(
+    editor = node.editor  # Once, as a new model may take its place at any moment.
+    changed = editor.edit(
         ct.grid,
         ct.read_slice,
         wire.read_contours(body.contours, ct.grid, "contours"),
@@ -108,6 +109,9 @@ def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
         body.new_clicks,
         Spread(body.spread.z_range, tuple(body.spread.locked_z)) if body.spread else None,
     )
+    node.edit_log.audit(user, "edited", ct.uid, "Contours")
+    duration_s = time.perf_counter() - started
+    node.metrics.edit_seconds.observe(duration_s)
     node.edit_log.record(
         series_uid=body.series_uid,
         observer=body.observer or user.name,
@@ -115,9 +119,9 @@ def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
         structure=body.structure,
         clicks=[vars(click) for click in body.clicks[-body.new_clicks :]],
         changed_slices=len(changed),
-        duration_ms=(time.perf_counter() - started) * 1000,
-        model_version=node.editor.version,
+        duration_ms=duration_s * 1000,
+        model_version=editor.version,
     )
     return wire.json_response(
-        {"slices": wire.write_slices(changed), "model_version": node.editor.version}
+        {"slices": wire.write_slices(changed), "model_version": editor.version}
     )

@@ -82,18 +82,22 @@ def hand_over(body: Handover, node: CurrentNode, user: CurrentUser) -> dict[str,
         drafts.lay_on(session, draft, list(structures.values()), locked)
     observer = replace(user, name=body.observer, draft_id=draft.id, series_uid=ct.uid)
     link = tokens.start_session(node.store, observer, link_to=f"#/handover/{draft.id}")
+    node.edit_log.audit(observer, "received", ct.uid, "Contours from a plugin")
     return {"id": draft.id, "path": link_path(link)}
 
 
 @router.get("/{handover_id}")
 async def wait_for(
-    handover_id: str, node: CurrentNode, wait_s: Annotated[float, Query(ge=0, le=60)] = 0
+    handover_id: str,
+    node: CurrentNode,
+    user: CurrentUser,
+    wait_s: Annotated[float, Query(ge=0, le=60)] = 0,
 ) -> Response:
     """Waits up to `wait_s` for a decision. Once accepted, it holds each edited structure whole."""
     deadline = time.monotonic() + wait_s
     while await run_in_threadpool(_is_open, node, handover_id) and time.monotonic() < deadline:
         await asyncio.sleep(POLL_S)
-    return await run_in_threadpool(_outcome, node, handover_id)
+    return await run_in_threadpool(_outcome, node, user, handover_id)
 
 
 @router.delete("/{handover_id}", status_code=204)
@@ -125,7 +129,7 @@ def _is_open(node: WebNode, handover_id: str) -> bool:
         return drafts.standing(session, find(session, handover_id))[0] == "open"
 
 
-def _outcome(node: WebNode, handover_id: str) -> Response:
+def _outcome(node: WebNode, user: tokens.User, handover_id: str) -> Response:
     with node.store.read() as session:
         draft = find(session, handover_id)
         ct = held_ct(node.store, draft.series_uid)
@@ -136,6 +140,7 @@ def _outcome(node: WebNode, handover_id: str) -> Response:
                 raise Refusal(409, "The CT on the node has changed since these were accepted.")
             beneath = structures_beneath(node.store, session, draft, ct.grid)
             layers = layers_of(session, draft, beneath, ct)
+            node.edit_log.audit(user, "downloaded", ct.uid, "Contours for a plugin")
     structures = [
         {
             "name": layer.row.name,

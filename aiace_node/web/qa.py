@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body, Path, Query
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, BeforeValidator
 
+from aiace_node.dicom.header import is_uid
 from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.pipeline.qa import submit_review
 from aiace_node.qa.records import Review
@@ -37,9 +38,10 @@ def return_structure_set(
     data: Annotated[bytes, Body(media_type="application/dicom")],
 ) -> Returned:
     """Hand in an adjusted RTSTRUCT, with the token's owner as its observer."""
-    read_structure_set(data)
+    series_uid = next(filter(is_uid, read_structure_set(data).referenced_series_uids), None)
     with node.store.write() as session:
         number = submit_review(session, data, Review(user.name))
+    node.edit_log.audit(user, "received", series_uid, "Structure set")
     return returned_structure_set(node, number)
 
 
@@ -58,6 +60,7 @@ def returned_structure_set(
 @router.get("/report", response_class=HTMLResponse)
 def report(
     node: CurrentNode,
+    user: CurrentUser,
     since: Day = None,
     until: Day = None,
     model_version: str = "",
@@ -76,5 +79,6 @@ def report(
         return f"/#/qa-case/{series[number]}?{urlencode(query, quote_via=quote)}"
 
     page = render_page(load_report(node.store, node.settings.qa, filters), editor_link=editor_link)
+    node.edit_log.audit(user, "viewed", None, "QA report")
     policy = f"{content_policy()}; frame-ancestors 'self'"
     return HTMLResponse(page, headers={"Content-Security-Policy": policy})

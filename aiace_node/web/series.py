@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from aiace_node.dicom.elements import parse
 from aiace_node.dicom.pixels import load_slice
 from aiace_node.geometry.image import Grid
-from aiace_node.web.context import CurrentNode
+from aiace_node.web.context import CurrentNode, CurrentUser
 from aiace_node.web.held_ct import HeldCt, held_ct
 from aiace_node.web.refusals import Refusal
 from aiace_node.web.wire import MAX_CLICKS
@@ -21,26 +21,32 @@ OVERVIEW_VOXELS = 16 * 2**20
 
 
 @router.get("")
-def get_series(series_uid: str, node: CurrentNode) -> dict[str, Any]:
+def get_series(series_uid: str, node: CurrentNode, user: CurrentUser) -> dict[str, Any]:
     """The patient, frame of reference and grid. Columns run along +x, and rows along +y."""
-    return describe(held_ct(node.store, series_uid))
+    ct = held_ct(node.store, series_uid)
+    node.edit_log.audit(user, "viewed", ct.uid, "Images")
+    return describe(ct)
 
 
 @router.get("/slices/{index}", response_class=Response)
 def get_slice(
-    series_uid: str, index: int, node: CurrentNode, version: int | None = None
+    series_uid: str, index: int, node: CurrentNode, user: CurrentUser, version: int | None = None
 ) -> Response:
     """Hounsfield units as little-endian 16-bit integers, row by row. Slice 0 is the lowest."""
     ct = _at_version(held_ct(node.store, series_uid), version)
     if not 0 <= index < len(ct.grid.z_mm):
         raise Refusal(404, f"The series has slices 0 to {len(ct.grid.z_mm) - 1}.", "index")
+    node.edit_log.audit(user, "viewed", ct.uid, "Images")
     return _pixels(ct.read_slice(index))
 
 
 @router.get("/overview", response_class=Response)
-def get_overview(series_uid: str, node: CurrentNode, version: int | None = None) -> Response:
+def get_overview(
+    series_uid: str, node: CurrentNode, user: CurrentUser, version: int | None = None
+) -> Response:
     """Every slice in that same form, with only each `overview_step`th row and column."""
     ct = _at_version(held_ct(node.store, series_uid), version)
+    node.edit_log.audit(user, "viewed", ct.uid, "Images")
     step = _overview_step(ct.grid)
     # Past the cache, which is for the slices being edited.
     slices = (load_slice(ct.series, index) for index in range(len(ct.grid.z_mm)))

@@ -3,7 +3,7 @@
 import gc
 import socket
 import sys
-from pathlib import Path
+from collections.abc import Callable
 
 import uvicorn
 
@@ -11,24 +11,33 @@ from aiace_node.editing.editor import Editor
 from aiace_node.errors import InputError
 from aiace_node.settings import Http
 from aiace_node.store.edits import EditLog
-from aiace_node.store.node import open_node
+from aiace_node.store.events import record_event
+from aiace_node.store.node import Node
 from aiace_node.web.app import create_app
 from aiace_node.web.context import WebNode
+from aiace_node.web.protocol import BoundedHeaders
 
 
-def run(settings_path: Path) -> None:
-    """Serves until SIGTERM or SIGINT."""
-    node = open_node(settings_path)
+def run(node: Node, beat: Callable[[], None]) -> None:
+    """Serves until SIGTERM or SIGINT, calling `beat` every second or two from the event loop."""
+
+    async def on_tick() -> None:
+        beat()
+
     http = node.settings.http
-    editor = Editor(node.models.get(http.editor_model))
-    app = create_app(WebNode(node.store, node.settings, node.rules, editor, EditLog(node.store)))
+    app = create_app(_following(node))
     with _listen(http) as listener:
         config = uvicorn.Config(
             app,
             loop="uvloop",
-            http="httptools",
+            http=BoundedHeaders,
             ws="none",
             log_config=None,
+            ssl_context_factory=(lambda *_: keys.renewing_context())
+            if (keys := http.tls)
+            else None,
+            callback_notify=on_tick,
+            timeout_notify=1,
             # Searches put patients' names in the address.
             access_log=False,
             server_header=False,
@@ -43,6 +52,28 @@ def run(settings_path: Path) -> None:
         gc.collect()
         gc.freeze()
         uvicorn.Server(config).run([listener])
+
+
+def _following(node: Node) -> WebNode:
+    """A new editor is loaded beside the old one, which answers clicks until it is ready."""
+    loaded = node.models.get(node.settings.http.editor_model)
+    web_node = WebNode(**vars(node), editor=Editor(loaded), edit_log=EditLog(node.store))
+
+    def follow() -> None:
+        nonlocal loaded
+        vars(web_node).update(vars(node))
+        if (model := node.models.get(node.settings.http.editor_model)) != loaded:
+            try:
+                web_node.editor, loaded = Editor(model), model
+            except InputError as error:
+                web_node.change_is_refused = True
+                message = f"http.editor_model: {error}; the earlier model stays in use."
+                with node.store.write() as session:
+                    record_event(session, "settings_refused", None, message)
+
+    node.followers.append(follow)
+    follow()  # Loading took a while.
+    return web_node
 
 
 def _listen(http: Http) -> socket.socket:

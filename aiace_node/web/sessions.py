@@ -43,13 +43,14 @@ def sign_in(
         secret, opens = tokens.start_session(node.store, bearer), ""
     if not (user := tokens.identify(node.store, secret, "session")):
         raise Refusal(401, "The token behind that link has expired or been revoked.", "link")
+    node.edit_log.audit(user, "signed in", user.series_uid, "Browser")
     # No Max-Age: closing the browser on a shared workstation signs out.
     response.set_cookie(
         f"aiace_{user.draft_id or 'main'}",
         secret,
         httponly=True,
         samesite="strict",
-        secure=request.url.scheme == "https",
+        secure=request.url.scheme == "https" or node.settings.http.behind_tls_proxy,
     )
     return who(user) | {"opens": opens}
 

@@ -12,7 +12,7 @@ from aiace_node.store import drafts, worklist
 from aiace_node.store.drafts import Draft
 from aiace_node.store.tables import Result, Series, State
 from aiace_node.web import wire
-from aiace_node.web.context import Administrator, CurrentNode
+from aiace_node.web.context import Administrator, CurrentNode, CurrentUser
 from aiace_node.web.refusals import Refusal
 
 router = APIRouter(tags=["Worklist"])
@@ -29,6 +29,7 @@ class RuleChoice(wire.Body):
 @router.get("/series")
 def list_series(
     node: CurrentNode,
+    user: CurrentUser,
     search: Annotated[str, Query(max_length=200)] = "",
     state: Annotated[list[State] | None, Query()] = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
@@ -44,14 +45,16 @@ def list_series(
             worklist.results_by_series(session, uids),
             drafts.last_worked_on(session, uids),
         )
+    node.edit_log.audit(user, "viewed", None, "Worklist")
     return [_row(series, results[series.uid], reviews.get(series.uid)) for series in page]
 
 
 @router.get("/series/{series_uid}/history")
-def get_history(series_uid: str, node: CurrentNode) -> dict[str, Any]:
+def get_history(series_uid: str, node: CurrentNode, user: CurrentUser) -> dict[str, Any]:
     """Every structure set made for a series, and its events, oldest first."""
     with node.store.read() as session:
         history = worklist.history(session, series_uid)
+    node.edit_log.audit(user, "viewed", series_uid, "History")
     return {
         "results": [
             _pick(result, "id label state author model_name model_version created_at")
@@ -64,7 +67,9 @@ def get_history(series_uid: str, node: CurrentNode) -> dict[str, Any]:
 
 
 @router.get("/results/{result_id}", response_class=FileResponse)
-def download(result_id: Annotated[int, Field(ge=0, lt=2**31)], node: CurrentNode) -> FileResponse:
+def download(
+    result_id: Annotated[int, Field(ge=0, lt=2**31)], node: CurrentNode, user: CurrentUser
+) -> FileResponse:
     """A structure set as a DICOM file, unless it is held, kept back, superseded or cancelled."""
     with node.store.read() as session:
         result = session.get(Result, result_id)
@@ -73,6 +78,7 @@ def download(result_id: Annotated[int, Field(ge=0, lt=2**31)], node: CurrentNode
     if result.state != "current":
         raise Refusal(409, f"That structure set is {result.state}, so it does not leave the node.")
     name = f"RS.{result.sop_instance_uid}.dcm"
+    node.edit_log.audit(user, "downloaded", result.series_uid, name)
     return FileResponse(node.store.path(result.path), media_type="application/dicom", filename=name)
 
 
@@ -120,7 +126,7 @@ def _row(series: Series, results: Sequence[Result], draft: Draft | None) -> dict
         "received_at",
     ) | {
         "series_uid": series.uid,
-        "viewable": series.image_count > 0 and (series.stage != "held" or series.releasable),
+        "viewable": series.image_count > 0 and not series.expired_images and (series.stage != "held" or series.releasable),
         "settled": series.is_settled,
         "releasable": series.stage != "held" or series.releasable,
         "warnings": [
