@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --no-compile -c constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-checks
 
 # make demo DICOM=/path/to/ct runs it on your own scan.
 demo: .venv/installed
@@ -17,6 +17,18 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# On a machine with a GPU, and AIACE_TEST_DATA set. REHEARSE=1 runs what it can on the CPU.
+gpu-checks: .venv/installed-dev build/nnunet-venv/installed
+	AIACE_PEERS_PYTHON="$(CURDIR)/build/nnunet-venv/bin/python" $(BIN)/python -m benchmarks.gpu $(if $(REHEARSE),--rehearse)
+
+# nnU-Net on our own torch. Its architectures would bring torchvision, which these do not need.
+build/nnunet-venv/installed: constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --no-deps nnunetv2==2.8.1 dynamic-network-architectures==0.4.4
+	$(@D)/bin/pip install -q --no-compile --no-warn-conflicts $$(grep '^torch==' constraints.txt) 'acvl-utils<0.3' \
+		batchgenerators batchgeneratorsv2 blosc2 einops matplotlib nibabel pandas requests seaborn SimpleITK tqdm yacs
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -133,7 +133,7 @@ def _discs(left: float, right: float, back: float, front: float) -> list[tuple[i
     x, y = np.mgrid[
         -math.ceil(right) : math.ceil(left) + 1, -math.ceil(front) : math.ceil(back) + 1
     ].reshape(2, -1)
-    radii = shapely.distance(shapely.LineString(edge), shapely.points(x, y))
+    radii = np.asarray(shapely.distance(shapely.LineString(edge), shapely.points(x, y)))
     radii[~shapely.contains_xy(shapely.Polygon(edge), x, y)] *= -1
     discs = []
     while radii.max() > -1:

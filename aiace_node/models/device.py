@@ -16,6 +16,10 @@ class Device:
         return f"{kind} ({str(self.dtype).removeprefix('torch.')})"
 
 
+REFERENCE = Device(torch.device("cpu"), torch.float32)
+"""What the quicker devices and precisions are compared with."""
+
+
 def choose_device() -> Device:
     """CUDA in half precision if present; else the CPU, in bfloat16 only where that is native."""
     if torch.cuda.is_available():

@@ -47,7 +47,7 @@ class Segmenter:
         # The first pass starts thread pools and loads kernels; no patient should wait for that.
         # For an nnU-Net it is a trifle beside the job, and a whole window can take minutes.
         if isinstance(self._manifest, SegmentationManifest):
-            grid = Grid((0, 0), (2, 2), 48, 48, np.arange(32) * 2.0)
+            grid = Grid((0, 0), (2, 2), 48, 48, np.arange(0, 64, 2, dtype=np.float64))
             self._organs(Image(np.zeros(grid.shape, np.int16), grid), {}, self._manifest)
 
     def segment(self, ct: Image, body: Contours | None = None) -> Segmentation:

@@ -2,6 +2,7 @@
 
 train CASES WORK small|full STEPS
 predict MODEL CT OUT REPEATS
+variants FOLDER
 """
 
 import json
@@ -16,8 +17,10 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-# nnU-Net imports every trainer to find one, and its transformers' trainers need torchvision.
-sys.modules["dynamic_network_architectures.architectures.primus"] = Mock()
+# To find one trainer or network, nnU-Net imports all, and its transformers need torchvision.
+for unused in ("primus", "dinov2_eva"):
+    stand_in = sys.modules[f"dynamic_network_architectures.architectures.{unused}"] = Mock()
+    del stand_in.ResidualEncoderUNet
 
 DATASET = "Dataset001_Neck"
 ORGANS = ["Bone_Mandible", "Brainstem", "SpinalCord", "Parotid_L", "Parotid_R"]
@@ -137,5 +140,19 @@ def predict(model, ct, out, repeats):
     print(json.dumps({"seconds": statistics.median(times)}))
 
 
+def variants(folder):
+    """Each FOLDER/*/ has a model and a NIfTI image, which the model's own reader reads."""
+    from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+    for root in Path(folder).iterdir():
+        predictor = nnUNetPredictor(device=DEVICE, allow_tqdm=False)
+        predictor.initialize_from_trained_model_folder(str(next(root.glob("Dataset*/*"))), None)
+        files = predictor.plans_manager.image_reader_writer_class()
+        image, properties = files.read_images([str(next(root.glob("imagesTr/*")))])
+        values = predictor.predict_single_npy_array(image, properties)
+        files.write_seg(values, str(root / "labels.nii.gz"), properties)
+    print("{}")
+
+
 if __name__ == "__main__":
-    {"train": train, "predict": predict}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "predict": predict, "variants": variants}[sys.argv[1]](*sys.argv[2:])

@@ -3,7 +3,8 @@ import numpy as np
 import pydicom
 import pytest
 
-from tests.node import write_settings
+from aiace_node.dicom.rtstruct_read import read_structure_set
+from tests.node import write_bone_model, write_settings
 from tests.synthetic import make_series, phantom, write_series
 
 CT = phantom(12, 96, 128)
@@ -90,3 +91,18 @@ def test_a_chest_scan_is_refused_by_the_head_and_neck_model(segment, thorax, tmp
     assert result.code == 1
     assert str(thorax) in result.err
     assert not (tmp_path / "rs.dcm").exists()
+
+
+def test_a_rule_brings_its_models_and_template(cli, tmp_path):
+    write_bone_model(tmp_path / "models" / "bone")
+    (config := tmp_path / "node.toml").write_text('models_dir = "models"')
+    write_series(tmp_path / "ct", slices=4)
+    rule = 'model = "bone"\nsend_to = "tps"\nmatch.Modality = "CT"\nstructures.PRV = {{ {} }}'
+    (path := tmp_path / "rule.toml").write_text(rule.format('source = "Bone", margin_mm = 2'))
+    command = "segment", tmp_path / "ct", "--config", config, "--out", tmp_path / "out.dcm"
+    assert cli(*command, "--rule", path).code == 0
+    (prv,) = read_structure_set(tmp_path / "out.dcm").structures
+    assert (prv.name, prv.description, len(prv.contours)) == ("PRV", "Bone, grown 2 mm", 4)
+    path.write_text(rule.format('source = "Bones"'))
+    assert "structures.PRV.source" in cli(*command, "--rule", path).err
+    assert "either --model NAME or --rule" in cli(*command).err

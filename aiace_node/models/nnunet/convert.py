@@ -3,8 +3,7 @@
 import hashlib
 import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -28,6 +27,10 @@ _PLAIN_TRAINER = re.compile(
     r"nnUNetTrainer(_?(\d+ep(ochs?)?|NoMirroring|onlyMirror01|NoDA|DA5|(DA)?Seg[Oo]rd0|ord0"
     r"|noDummy2DDA|NoDeepSupervision|CosAnneal|warmup|BS8|(Vanilla)?Ada[mn](\den\d)?|noSmooth"
     r"|(Dice|CE|DiceCE|Topk10|DiceTopK10)Loss(LS01)?|probabilisticOversampling(_\d+)?))*"
+)
+_SIDE_SPELLINGS = (
+    *(("l", "r"), ("lt", "rt"), ("left", "right"), ("li", "re"), ("links", "rechts")),
+    *(("gauche", "droit"), ("gauche", "droite"), ("sin", "dx"), ("sx", "dx")),
 )
 
 
@@ -146,7 +149,8 @@ def _manifest(folder: Path, checkpoint: Checkpoint, folds: int, choices: Choices
 
 
 def _without_sided(values: Json, drop: bool) -> Json:
-    sided = [name for name in values if side_of(name)]
+    paired = {name for pair in _pairs(values) for name in (pair.first, pair.second)}
+    sided = [name for name in values if side_of(name) or name in paired]
     if sided and (not drop or len(sided) == len(values)):
         raise NotReproducibleError(
             f"it was trained with left-right mirroring, so it can swap {', '.join(sided[:6])} with "
@@ -158,7 +162,7 @@ def _without_sided(values: Json, drop: bool) -> Json:
 
 def _usable_names(values: Json) -> Json:
     """Names become file names too, and External is the node's own."""
-    named = {}
+    named: Json = {}
     for name, value in values.items():
         usable = re.sub(r"^\.|[^\w +^~.()-]", "_", name.strip()) or "_"
         usable += "_Model" * (usable.lower() == EXTERNAL.lower())
@@ -168,15 +172,16 @@ def _usable_names(values: Json) -> Json:
     return named
 
 
-def _pairs(names: Iterable[str]) -> list[Relation]:
-    organs: dict[str, dict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in names:
-        organs[without_side(name)][side_of(name)].append(name)
-    return [
-        Relation(first=right, second=left, axis="x")
-        for sides in organs.values()
-        for right, left in product(sides["right"], sides["left"])
-    ]
+def _pairs(names: Collection[str]) -> list[Relation]:
+    """Names that are the same but for left and right, even where that is no word of its own."""
+    by_spelling = {name.lower(): name for name in names}
+    lefts = [name for name in names if side_of(name) == "left"]
+    rights = [name for name in names if side_of(name) == "right"]
+    pairs = {(a, b) for a, b in product(rights, lefts) if without_side(a) == without_side(b)}
+    for (spelling, name), (left, right) in product(by_spelling.items(), _SIDE_SPELLINGS):
+        twins = (re.sub(pattern, right, spelling) for pattern in (f"^{left}", f"{left}$"))
+        pairs |= {(by_spelling[t], name) for t in twins if t != spelling and t in by_spelling}
+    return [Relation(first=right, second=left, axis="x") for right, left in sorted(pairs)]
 
 
 def _weights(manifest: NnUNetManifest, checkpoints: Sequence[Checkpoint]) -> bytes:

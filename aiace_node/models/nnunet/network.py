@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aiace_node.errors import InputError
@@ -38,9 +39,29 @@ class Ensemble(nn.Module):
         return total
 
 
-def _instance_norm(channels: int) -> nn.Module:
-    """The same function as InstanceNorm3d, which would undo the channels-last layout each time."""
-    return nn.GroupNorm(channels, channels)
+class InstanceNorm(nn.Module):
+    """InstanceNorm3d for one window, keeping the channels-last layout that convolutions like.
+
+    GroupNorm and BatchNorm keep it too, but on the CPU they add up a whole channel in one float,
+    which for the two million voxels of a real window gives nonsense. Here each column of voxels
+    has its own mean and variance first.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last_3d)
+        columns = x[0].movedim(0, -1).flatten(2).flatten(0, 1)
+        # Running statistics in float32 make the answer float32 too.
+        unused = x.new_zeros((2, columns.shape[1]), dtype=torch.float32)
+        means, variances = torch.batch_norm_update_stats(columns, unused[0], unused[1], 0)
+        means, variances = means.view(-1, x.shape[1]), variances.view(-1, x.shape[1])
+        mean = means.mean(0)
+        variance = (variances + (means - mean).square()).mean(0)
+        return F.batch_norm(x, mean, variance, self.weight.float(), self.bias.float())
 
 
 def _build(architecture: Architecture, outputs: int) -> nn.Module:
@@ -61,7 +82,7 @@ def _build(architecture: Architecture, outputs: int) -> nn.Module:
         outputs,
         architecture.decoder_blocks,
         conv_bias=True,
-        norm_op=_instance_norm,
+        norm_op=InstanceNorm,
         nonlin=nn.LeakyReLU,
         nonlin_kwargs={"inplace": True},
     )

@@ -112,7 +112,7 @@ def resampling(settings: Json, of: str, *orders: int) -> Json:
     key = f"resampling_fn_{of}"
     _require(key, settings[key], "resample_data_or_seg_to_shape")
     usual = {"is_seg": False, "order": 3, "order_z": 0, "force_separate_z": False}
-    given = usual | settings[f"{key}_kwargs"]
+    given: Json = usual | settings[f"{key}_kwargs"]
     if unknown := sorted(given.keys() - usual.keys()):
         raise NotReproducibleError(f"{key} argument {unknown[0]} is not supported")
     _require(f"{key} is_seg", given.pop("is_seg"), False)

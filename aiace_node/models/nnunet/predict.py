@@ -43,6 +43,6 @@ def find_labels(
             length = ct.grid.shape[ours]
             start, stop, _ = box[axis].indices(length)
             parts[ours] = slice(length - stop, length - start) if axis in backwards else box[axis]
-        voxels = np.flip(field, backwards).transpose(np.argsort(order))
+        voxels = np.flip(field, tuple(backwards)).transpose(np.argsort(order))
         grid = ct.grid.crop((parts[0], parts[1], parts[2]))
         yield structure.name, Image(np.ascontiguousarray(voxels), grid)
