@@ -5,12 +5,47 @@ import re
 import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from aiace_node.geometry.sides import side_of
 from aiace_node.tls import MutualTls, Tls
-from aiace_node.toml_file import ONE_OR_MORE, LocalPath, Table, load_toml
+from aiace_node.toml_file import ONE_OR_MORE, LocalPath, Table, load_toml, suggest
+
+RESTART_KEYS = (
+    "data_dir",
+    "database_url",
+    "workers.segment_on_node",
+    "dicom.host",
+    "dicom.port",
+    "http.host",
+    "http.port",
+    "http.tls",
+    "http.behind_tls_proxy",
+)
+"""Read only at the start. A change to any other key takes effect while the node runs."""
+
+WEBHOOK_TEXTS = {
+    "held": "A series or its result is held; see the worklist.",
+    "failed": "A job or a delivery has failed; see the worklist.",
+    "superseded": "A structure set that was sent must no longer be used; see the worklist.",
+    "drift": "The corrections to an organ have drifted; see the QA report.",
+    "delayed": "A destination is not taking deliveries; they are still being tried.",
+    "refused": "Images were refused; see `aiace-node jobs events`.",
+    "reminder": "Series have been waiting for somebody for over a day; see the worklist.",
+    "low_disk": "The disk is nearly full.",
+    "settings_refused": "A change to the settings was refused; run `aiace-node check`.",
+    "restart_needed": "A change to the settings takes effect only after a restart.",
+}
+"""The events that can be posted. Their own messages may name a patient; these cannot."""
 
 
 def _check_ae_title(title: str) -> str:
@@ -34,6 +69,18 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def _check_database_url(url: object) -> object:
+    """The message never quotes it. A second @ would put part of the password in the host's name."""
+    login, server = r"([^@\s/:]+(:[^@\s]*)?@)?", r"([\w.-]*|\[[\w:]+\])(:\d+)?"
+    shape = rf"postgres(ql)?://{login}{server}/[^@\s?/]+(\?[^@\s]*)?"
+    if not (isinstance(url, str) and re.fullmatch(shape, url.strip())):
+        raise ValueError(
+            'should be "postgresql://USER:PASSWORD@HOST:PORT/DATABASE";'
+            " in the password, write @ as %40, % as %25 and a space as %20"
+        )
+    return url.strip()
 
 
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
@@ -147,13 +194,80 @@ class Qa(Table):
         return aliases
 
 
+Days = Annotated[float, Field(ge=1, le=36500, strict=True)]
+
+
+class Housekeeping(Table):
+    images_days: Days = 30
+    unmatched_days: Days = 14
+    """Also for dose reports and other objects that are of no use here."""
+    records_days: Days = 365
+    """After its images have gone: a series' geometry, results and history."""
+    keep_reviewed_cts: bool = False
+    """Keep the CT of every QA case, to train on."""
+    reserve_gb: Annotated[float, Field(ge=0, strict=True)] = 2
+
+
+class Webhook(Table):
+    url: str = Field(repr=False)
+    authorization: str = Field("", repr=False)
+    events: Annotated[tuple[str, ...], ONE_OR_MORE] = tuple(WEBHOOK_TEXTS)
+    details: bool = False
+    """Add the series' UID and the event's own message, which may name a patient."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if not (re.fullmatch(r"https?://[!-~]+", url) and parts.hostname and parts.port != 0):
+            raise ValueError("should be an http:// or https:// address, in ASCII without spaces")
+        if parts.username is not None:
+            raise ValueError("must not hold a user name; set authorization instead")
+        return url
+
+    @field_validator("authorization")
+    @classmethod
+    def _fits_a_header(cls, value: str) -> str:
+        if not re.fullmatch(r"[ -~]*", value):
+            raise ValueError("should be one line of ASCII")
+        return value
+
+    @field_validator("events")
+    @classmethod
+    def _are_known(cls, events: tuple[str, ...]) -> tuple[str, ...]:
+        for kind in set(events) - set(WEBHOOK_TEXTS):
+            raise ValueError(f"there is no event {kind!r}; {suggest(kind, WEBHOOK_TEXTS)}")
+        return events
+
+    @model_validator(mode="after")
+    def _details_are_encrypted(self) -> Self:
+        parts = urlsplit(self.url)
+        if self.details and parts.scheme == "http" and not is_loopback(parts.hostname or ""):
+            raise ValueError("details may name a patient, so they need an https:// url")
+        return self
+
+
+class Workers(Table):
+    segment_on_node: bool = True
+    """False leaves all segmentation to `aiace-node worker`."""
+    takeover_seconds: Annotated[float, Field(ge=1, strict=True)] = 60
+    """A worker that has been silent this long loses its job to another."""
+    job_minutes: Duration = 60
+    """A job that runs longer has hung, and its worker restarts."""
+
+
 class Settings(Table):
     data_dir: LocalPath = Path("data")
     rules_dir: LocalPath = Path("routing_rules")
     models_dir: LocalPath | None = None
+    database_url: Annotated[SecretStr, BeforeValidator(_check_database_url)] | None = None
+    """None is SQLite, in `data_dir`."""
+    workers: Workers = Workers()
     dicom: Dicom = Dicom()
     http: Http = Http()
     qa: Qa = Qa()
+    housekeeping: Housekeeping = Housekeeping()
+    webhook: Webhook | None = None
     sources: dict[str, Source] = Field(default_factory=dict)
     destinations: dict[str, Destination] = Field(default_factory=dict)
 
@@ -181,6 +295,12 @@ class Settings(Table):
         """Otherwise a bundled model would silently stand in for a department's of the same name."""
         if self.models_dir and not self.models_dir.is_dir():
             raise ValueError(f"models_dir: there is no folder {self.models_dir}")
+        return self
+
+    @model_validator(mode="after")
+    def _somebody_can_segment(self) -> Self:
+        if not (self.workers.segment_on_node or self.database_url):
+            raise ValueError("workers.segment_on_node: other workers need database_url")
         return self
 
     @model_validator(mode="after")

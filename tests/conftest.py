@@ -65,6 +65,30 @@ def program():
     return lambda name: find_program(name) or pytest.skip(f"needs the program {name}")
 
 
+@pytest.fixture(scope="session")
+def postgres(program):
+    """A running server; `postgres.new_database()` is a `database_url` for the settings."""
+    from tests.postgres import Postgres
+
+    program("initdb")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def database_url(request):
+    """None, for SQLite. Tests marked `on_both_databases` run again with a PostgreSQL URL."""
+    if getattr(request, "param", "sqlite") == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    is_marked = metafunc.definition.get_closest_marker("on_both_databases")
+    if is_marked and "database_url" in metafunc.fixturenames:
+        metafunc.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+
+
 class CommandResult(NamedTuple):
     code: int
     out: str

@@ -63,7 +63,9 @@ def write_bone_model(folder):
     write_model(folder, manifest, safetensors.torch.save(weights), "For tests.\n")
 
 
-def write_settings(folder, tps_port=None, *, rules=None, quiet_seconds=0.2, tps="", extra=""):
+def write_settings(
+    folder, tps_port=None, *, rules=None, quiet_seconds=0.2, tps="", extra="", database_url=None
+):
     """Source `scanner` (CT1) and destination `tps` (TPS), on loopback. Returns the file.
 
     `rules` are TOML by name; by default, head-and-neck series go to the model "bone". `tps` is
@@ -76,6 +78,7 @@ def write_settings(folder, tps_port=None, *, rules=None, quiet_seconds=0.2, tps=
     path = folder / "aiace-node.toml"
     path.write_text(f"""
         models_dir = "models"
+        {f'database_url = "{database_url}"' if database_url else ""}
         [dicom]
         port = {free_port()}
         quiet_seconds = {quiet_seconds}

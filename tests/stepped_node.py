@@ -98,9 +98,10 @@ class SteppedNode:
 
 
 @pytest.fixture(scope="module")
-def _shared_node(tmp_path_factory):
+def _shared_node(tmp_path_factory, database_url):
     with PlanningSystem() as tps:
-        config = write_settings(tmp_path_factory.mktemp("node"), tps.port, quiet_seconds=0.01)
+        folder = tmp_path_factory.mktemp("node")
+        config = write_settings(folder, tps.port, quiet_seconds=0.01, database_url=database_url)
         stepped = SteppedNode(config, tps)
         listener = stepped.listener
         threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()

@@ -15,7 +15,7 @@ from aiace_node.store.ct import slices_of
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
 from aiace_node.store.results import start_deliveries
-from aiace_node.store.series import changing, current_job
+from aiace_node.store.series import EXPIRED, changing, current_job
 from aiace_node.store.tables import Arrival, Job, Series, now
 from aiace_node.store.tasks import enqueue
 
@@ -73,6 +73,8 @@ def judge(node: Node, session: Session, series: Series) -> None:
             found = check_series((file.header for file in slices), allow_uneven)
         except Exception as error:  # One odd file must not stop every series behind it.
             found = [Problem("unreadable", f"An image cannot be read: {error}")]
+        if series.expired_images:
+            found = [Problem("expired", f"{EXPIRED} Send the whole series again.")]
         series.rule_name = routing.rule.name if routing.rule else None
         is_released = series.released_revision == series.revision
         problems += [problem for problem in found if not (problem.releasable and is_released)]
@@ -107,7 +109,7 @@ def start_job(session: Session, series: Series, rule: Rule) -> Job:
     )
     session.add(job)
     session.flush()
-    enqueue(session, "segment", job.id)
+    enqueue(session, "segment", job.id, urgent=rule.urgent)
     log.info(
         "series %s: %d images, job %d, rule %s", series.uid, series.image_count, job.id, rule.name
     )

@@ -29,6 +29,8 @@ class Rule(Table):
     send_to: Annotated[tuple[str, ...], ONE_OR_MORE, Field(min_length=1), _WITHOUT_REPEATS]
     order: Annotated[int, Field(strict=True)] = 100
     """Lower is tried first; equal orders go by name."""
+    urgent: bool = False
+    """Its jobs go ahead of those that are waiting."""
     keep_back: bool = False
     """Results wait until someone releases them."""
     allow_uneven_spacing: bool = False

@@ -49,6 +49,16 @@ class UtcDateTime(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+class CleanText(TypeDecorator[str]):
+    """Text that every database takes: PostgreSQL refuses a NUL, which some scanners leave in."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
 class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -59,7 +69,7 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar[dict[Any, Any]] = {
-        str: Text,
+        str: CleanText,
         Literal: Text,
         datetime: UtcDateTime,
         list[str]: JSON,
@@ -82,6 +92,8 @@ class Series(Base):
     calling_ae_title: Mapped[str]
     called_ae_title: Mapped[str]
     image_count: Mapped[int] = mapped_column(default=0)
+    expired_images: Mapped[int] = mapped_column(default=0)
+    """How many of those retention has deleted. Their rows stay, for the geometry."""
     revision: Mapped[int] = mapped_column(default=0)
     """Rises whenever the images change. Jobs, results and caches name the one they were made of."""
     stage: Mapped[Stage] = mapped_column(default="receiving")
@@ -160,6 +172,8 @@ class ReceivedObject(Base):
     """A slice's `ImageHeader` as JSON."""
     note: Mapped[str] = mapped_column(default="")
     """Why it was left out."""
+    expired_digest: Mapped[str | None]
+    """Of a slice's pixels, once retention has deleted its file."""
     source: Mapped[str]
     received_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -186,7 +200,7 @@ class Job(Base):
     error: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
 
 class Result(Base):
@@ -251,18 +265,30 @@ class Delivery(Base):
     error: Mapped[str] = mapped_column(default="")
     failing_since: Mapped[datetime | None]
     next_try_at: Mapped[datetime | None]
-    sent_at: Mapped[datetime | None]
+    sent_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class Worker(Base):
+    """A worker's sign of life, kept only where the database is shared."""
+
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    seen_at: Mapped[datetime]
+    """By the database's clock, since the machines' own may disagree."""
 
 
 class Event(Base):
     """Something that people should know about, or that one of them did."""
 
     __tablename__ = "events"
-    __table_args__ = NEVER_REUSE_IDS
+    __table_args__ = (Index(None, "announced", "id"), NEVER_REUSE_IDS)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    at: Mapped[datetime] = mapped_column(default=now)
+    at: Mapped[datetime] = mapped_column(default=now, index=True)
     kind: Mapped[str]
     series_uid: Mapped[str | None] = mapped_column(index=True)
     message: Mapped[str]
     actor: Mapped[str | None]
+    announced: Mapped[bool] = mapped_column(default=False)
+    """The webhook has taken it, or is not to have it."""

@@ -15,7 +15,12 @@ QUEUES: dict[Task, str] = {
 
 
 def enqueue(
-    session: Session, task: Task, *ids: int, lane: str | None = None, delay_s: float = 0
+    session: Session,
+    task: Task,
+    *ids: int,
+    lane: str | None = None,
+    delay_s: float = 0,
+    urgent: bool = False,
 ) -> None:
     """Run `task(*ids)` once, after `session` (from `Store.write`) commits.
 
@@ -26,6 +31,7 @@ def enqueue(
         "workflow_id": "-".join([task, *map(str, ids)]),
         "queue_name": QUEUES[task],
         "queue_partition_key": lane,
+        "priority": 1 if urgent else 2,
         "delay_seconds": delay_s or None,
     }
     session.info["store"].dbos.enqueue_in_transaction(session, options, *ids)

@@ -10,6 +10,8 @@ from aiace_node.store.results import add_accepted, save_files
 from aiace_node.store.series import StateError
 from tests.synthetic import make_series
 
+pytestmark = pytest.mark.on_both_databases
+
 
 @pytest.fixture
 def jobs(stepped, cli):

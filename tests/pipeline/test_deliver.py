@@ -10,6 +10,8 @@ from tests.node import PlanningSystem, referenced_series
 from tests.programs import free_port
 from tests.synthetic import make_series, phantom
 
+pytestmark = pytest.mark.on_both_databases
+
 
 def segmented(stepped, images):
     return stepped.segment(stepped.take(images).series.uid).series.uid

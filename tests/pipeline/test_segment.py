@@ -6,6 +6,8 @@ from aiace_node.pipeline import actions
 from aiace_node.pipeline import segment as segmenting
 from tests.synthetic import make_series, phantom
 
+pytestmark = pytest.mark.on_both_databases
+
 
 def test_a_job_draws_what_its_template_names_where_the_patient_has_it(stepped):
     stepped.set_rule(structures={"Spot_L": {"source": "Bone", "color": "#102030"}})

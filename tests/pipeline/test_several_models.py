@@ -10,6 +10,8 @@ from aiace_node.toml_file import SettingsError
 from tests.node import write_bone_model
 from tests.synthetic import make_series
 
+pytestmark = pytest.mark.on_both_databases
+
 
 def add_model(models_dir, name, label, window_hu):
     """Draws `label` above the middle of the window."""

@@ -180,3 +180,9 @@ def upgrade() -> None:
     )
     op.create_index("ix_deliveries_result_id", "deliveries", ["result_id"])
     op.create_index("ix_deliveries_state_destination", "deliveries", ["state", "destination"])
+    op.create_table(
+        "workers",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_workers"),
+    )
