@@ -26,6 +26,10 @@ COMMANDS: dict[str, str] = {
     "models": "models:app",
     "train": "train:train",
     "evaluate": "evaluate:evaluate",
+    "backup": "housekeeping:backup",
+    "restore": "housekeeping:restore",
+    "erase": "housekeeping:erase",
+    "tidy": "housekeeping:tidy",
 }
 
 

@@ -1,5 +1,6 @@
 """Pixels in Hounsfield units, turned to the grid's orientation."""
 
+import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -55,11 +56,21 @@ def same_content(
         return True
     if first.meaning != second.meaning or first.plane is None:
         return False
-    shape = first.plane.rows, first.plane.columns
-    pixels = np.empty((2, *(shape[::-1] if turn_of(first.plane).transpose else shape)), np.int16)
-    _read_into(pixels[0], first, first_source)
-    _read_into(pixels[1], second, second_source)
-    return np.array_equal(pixels[0], pixels[1])
+    return np.array_equal(_read(first, first_source), _read(second, second_source))
+
+
+def pixel_digest(header: ImageHeader, source: Path | bytes) -> str:
+    """Of the Hounsfield units, so the same in any lossless transfer syntax. It is stored."""
+    return hashlib.sha256(_read(header, source).astype("<i2", copy=False).data).hexdigest()
+
+
+def _read(header: ImageHeader, source: Path | bytes) -> Hounsfield:
+    if header.plane is None:
+        raise DicomError(header.fault)
+    shape = header.plane.rows, header.plane.columns
+    pixels = np.empty(shape[::-1] if turn_of(header.plane).transpose else shape, np.int16)
+    _read_into(pixels, header, source)
+    return pixels
 
 
 def _read_into(out: Hounsfield, header: ImageHeader, source: Path | bytes) -> None:

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
@@ -13,11 +13,13 @@ from typing import Literal, NoReturn
 
 from watchdog import events
 from watchdog.observers import Observer
+from watchdog.observers.api import BaseObserver
 
 from aiace_node.dicom.elements import DicomError, NotDicomError, TruncatedError
 from aiace_node.intake.transfer import MAX_OBJECT_BYTES, Sender, Transfer
 from aiace_node.store import spool
 from aiace_node.store.database import Store
+from aiace_node.store.node import Node
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ STUCK_SECONDS = 30.0
 """A half-copied file keeps the transfer open for this long; then its series is held."""
 RESCAN_SECONDS = 5.0
 BUSY_SCAN_SECONDS = 0.25
+NEW_SOURCE_SECONDS = 1.0
 
 _DICOM = ".dcm", ".ima", ".img"
 
@@ -38,6 +41,28 @@ class _File:
     signature: Signature
     unchanged_since: float
     state: Literal["waiting", "stored", "passed_over"] = "waiting"
+
+
+def watch_sources_forever(node: Node, transfer_ended: threading.Event) -> NoReturn:
+    """Keeps one thread on each folder that the settings name."""
+    threads: dict[Path, threading.Thread] = {}
+    while True:
+        threads = {folder: thread for folder, thread in threads.items() if thread.is_alive()}
+        for folder, sender in _senders(node).items():
+            if folder not in threads:
+                watch = WatchedFolder(node.store, folder, sender, transfer_ended).watch
+                threads[folder] = threading.Thread(target=watch, args=(node,), daemon=True)
+                threads[folder].start()
+        time.sleep(NEW_SOURCE_SECONDS)
+
+
+def _senders(node: Node) -> dict[Path, Sender]:
+    settings = node.settings
+    return {
+        source.folder: Sender(name, settings.quiet_seconds(name))
+        for name, source in settings.sources.items()
+        if source.folder
+    }
 
 
 class WatchedFolder:
@@ -52,15 +77,28 @@ class WatchedFolder:
         self._transfer_ended = transfer_ended
         self._transfer: Transfer | None = None
         self._files: dict[Path, _File] = {}
+        self._reserve_gb = 0.0
 
-    def watch_forever(self) -> NoReturn:
+    def watch(self, node: Node) -> None:
+        """Until the settings no longer name the folder. A burst under way is taken in whole."""
         changed = threading.Event()
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            _notify(self._folder, changed)
-        except OSError as error:
-            log.warning("%s: %s; it is still scanned", self._folder, error.strerror)
-        while True:
+        with ExitStack() as stack:
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                stack.callback(_notify(self._folder, changed).stop)
+            except OSError as error:
+                log.warning("%s: %s; it is still scanned", self._folder, error.strerror)
+            self._scan_while_named(node, changed)
+        if self._transfer:
+            self._transfer.close_patiently("Its folder was no longer watched.")
+            self._transfer_ended.set()
+        log.info("source %s: its folder is no longer watched", self._sender.source)
+
+    def _scan_while_named(self, node: Node, changed: threading.Event) -> None:
+        is_busy = False
+        while (sender := _senders(node).get(self._folder)) or is_busy:
+            self._sender = sender or self._sender
+            self._reserve_gb = node.settings.housekeeping.reserve_gb
             changed.clear()
             is_busy = False
             try:
@@ -107,6 +145,7 @@ class WatchedFolder:
 
     def _take(self, path: Path, file: _File, is_stuck: bool) -> None:
         transfer = self._transfer = self._transfer or Transfer(self._store, self._sender)
+        transfer.reserve_gb = self._reserve_gb
         name = path.relative_to(self._folder)
         data = b""
         try:
@@ -169,7 +208,7 @@ def _signature(status: os.stat_result) -> Signature:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _notify(folder: Path, changed: threading.Event) -> None:
+def _notify(folder: Path, changed: threading.Event) -> BaseObserver:
     class Handler(events.FileSystemEventHandler):
         def on_any_event(self, event: events.FileSystemEvent) -> None:
             if event.event_type in ("created", "modified", "moved"):
@@ -178,3 +217,4 @@ def _notify(folder: Path, changed: threading.Event) -> None:
     observer = Observer()
     observer.schedule(Handler(), str(folder), recursive=True)
     observer.start()
+    return observer

@@ -13,8 +13,9 @@ from aiace_node.routing.rules import Rule
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
 from aiace_node.store.results import schedule_delivery, start_deliveries, withdraw
-from aiace_node.store.series import StateError, changing, current_job, live_results
+from aiace_node.store.series import EXPIRED, StateError, changing, current_job, live_results
 from aiace_node.store.tables import ReceivedObject, Series
+from aiace_node.store.trash import empty_trash, throw_away
 from aiace_node.toml_file import suggest
 
 
@@ -100,12 +101,12 @@ def discard(node: Node, series_uid: str, actor: str, reason: str) -> Series:
             .where(ReceivedObject.series_uid == series.uid, ReceivedObject.header.is_not(None))
             .returning(ReceivedObject.path)
         ).all()
+        throw_away(session, paths)
         series.stage, series.hold_reason, series.rule_is_chosen = "discarded", "", False
-        series.image_count = 0
+        series.image_count = series.expired_images = 0
         series.revision += 1
         record_event(session, "discarded", series.uid, reason, actor)
-    for path in paths:
-        node.store.path(path).unlink(missing_ok=True)
+    empty_trash(node.store)
     return series
 
 
@@ -128,6 +129,8 @@ def _require_settled(series: Series) -> None:
     if not series.is_settled:
         advice = "; release or discard it first" if series.stage == "held" else ""
         raise StateError(f"the series is {series.stage}{advice}")
+    if series.expired_images:
+        raise StateError(f"{EXPIRED} Send the series again first")
 
 
 def _require_reason(reason: str) -> None:

@@ -8,18 +8,22 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import ExitStack
 
 from aiace_node.errors import InputError
 from aiace_node.intake.completion import judge_forever
-from aiace_node.intake.folder import WatchedFolder
+from aiace_node.intake.folder import watch_sources_forever
 from aiace_node.intake.scp import Listener
-from aiace_node.intake.transfer import Sender, Transfer
+from aiace_node.intake.transfer import Transfer
 from aiace_node.pipeline.worker import STOP_GRACE_SECONDS, working
 from aiace_node.service.health import beat
 from aiace_node.service.logs import start_logging
-from aiace_node.store import presence
-from aiace_node.store.node import open_node
+from aiace_node.service.upkeep import follow, keep_house_forever
+from aiace_node.service.webhook import announce_forever
+from aiace_node.store import pause, presence
+from aiace_node.store.database import open_store
+from aiace_node.store.live import LiveSettings
+from aiace_node.store.node import Node
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +31,7 @@ WORKER_NICENESS = 5
 _M_MMAP_THRESHOLD = -3
 
 
-def receive(settings_path: Path) -> None:
-    node = open_node(settings_path)
+def receive(node: Node) -> None:
     data_dir, dicom = node.settings.data_dir, node.settings.dicom
     transfer_ended = threading.Event()
     with presence.exclusive(data_dir, "receiver"):
@@ -36,45 +39,50 @@ def receive(settings_path: Path) -> None:
         listener = Listener(node, transfer_ended, beat)
         _in_background(lambda: listener.serve_forever(poll_interval=0.2))
         _in_background(lambda: judge_forever(node, transfer_ended))
-        for name, source in node.settings.sources.items():
-            if source.folder:
-                sender = Sender(name, node.settings.quiet_seconds(name))
-                watched = WatchedFolder(node.store, source.folder, sender, transfer_ended)
-                _in_background(watched.watch_forever)
+        _in_background(lambda: watch_sources_forever(node, transfer_ended))
+        _in_background(lambda: keep_house_forever(node))
+        _in_background(lambda: announce_forever(node))
         with presence.ready(data_dir, "receiver"):
             log.info("receiving as %s on %s:%d", dicom.ae_title, dicom.host, dicom.port)
             _wait_for_sigterm()
         listener.stop(STOP_GRACE_SECONDS)
 
 
-def work(settings_path: Path) -> None:
-    node = open_node(settings_path)
+def work(node: Node) -> None:
     data_dir = node.settings.data_dir
     # Two processes with one executor id would take over each other's running jobs.
     with presence.exclusive(data_dir, "worker"), working(node, "main"):
         _wait_for_sigterm(beat)
 
 
-def serve_web(settings_path: Path) -> None:
+def serve_web(node: Node) -> None:
     from aiace_node.web.server import run  # Only this process needs the editor's network.
 
-    run(settings_path, beat)
+    run(node, beat)
 
 
 ROLES = {"receiver": receive, "worker": work, "web": serve_web}
 
 
-def run_role(role: str, settings_path: Path) -> None:
-    """The whole life of a child of the supervisor."""
+def run_role(role: str, live: LiveSettings) -> None:
+    """The whole life of a child. It starts on the supervisor's settings, which are good even
+    while the files are not."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us all; the supervisor acts.
+    reload = threading.Event()
+    signal.signal(signal.SIGHUP, lambda *_: reload.set())
     start_logging()
     if role == "worker":
         _prepare_for_jobs()
     _in_background(_exit_with_parent)
+    lifetime = ExitStack()  # Never closed, so that a restore waits for our last thread.
     code = 0
     try:
-        ROLES[role](settings_path)
+        lifetime.enter_context(pause.at_work(live.settings.data_dir))
+        node = Node(open_store(live.settings), live.settings, live.rules)
+        node.checked_models, node.change_is_refused = live.models, live.is_refused
+        _in_background(lambda: follow(live, node, reload, leads=role == "receiver"))
+        ROLES[role](node)
     except InputError as error:
         log.error("%s", error)
         code = os.EX_CONFIG

@@ -22,7 +22,8 @@ from aiace_node.service import health
 from aiace_node.service.logs import start_logging
 from aiace_node.service.processes import ROLES, run_role
 from aiace_node.store import presence
-from aiace_node.store.node import open_node
+from aiace_node.store.database import open_store
+from aiace_node.store.live import LiveSettings
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class _Child:
             self.process.kill()
             self.silent_s = QUIET_SECONDS
 
-    def keep_running(self, settings_path: Path) -> None:
+    def keep_running(self, live: LiveSettings) -> None:
         now_s = time.monotonic()
         if self.process and (code := self.process.exitcode) is not None:
             if code == os.EX_CONFIG and self.starts == 1:
@@ -73,7 +74,7 @@ class _Child:
             self.process, self.start_at_s = None, now_s + self.wait_s
         if self.process is None and now_s >= self.start_at_s:
             self.beats, self.beats_seen = health.count_next_childs_beats(), 0
-            self.process = Process(target=run_role, args=(self.role, settings_path), name=self.role)
+            self.process = Process(target=run_role, args=(self.role, live), name=self.role)
             self.process.start()
             self.starts, self.start_at_s = self.starts + 1, now_s
             log.info("started %s as process %s", self.role, self.process.pid)
@@ -82,8 +83,8 @@ class _Child:
 def serve(settings_path: Path) -> None:
     """Returns after SIGTERM or Ctrl-C, once the children have stopped."""
     start_logging()
-    node = open_node(settings_path)
-    node.store.engine.dispose()  # A connection must not cross a fork.
+    live = LiveSettings(settings_path)
+    open_store(live.settings).engine.dispose()  # A connection must not cross a fork.
     stop, hung_up = threading.Event(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
@@ -91,16 +92,18 @@ def serve(settings_path: Path) -> None:
     children = [_Child(role) for role in ROLES]
     with ExitStack() as stack:
         try:
-            stack.enter_context(presence.exclusive(node.settings.data_dir, "serve", wait=False))
+            stack.enter_context(presence.exclusive(live.settings.data_dir, "serve", wait=False))
         except BlockingIOError:
-            raise InputError(f"data_dir: another node is using {node.settings.data_dir}") from None
+            raise InputError(f"data_dir: another node is using {live.settings.data_dir}") from None
         stack.callback(_stop, children)
         while not stop.is_set():
             for child in children:
-                child.keep_running(settings_path)
+                child.keep_running(live)
             if hung_up.is_set():
                 hung_up.clear()
                 _pass_on_sighup(children)
+                live.look(at_once=True)
+            live.look()
             _tell_systemd(children)
             wait([child.process.sentinel for child in children if child.process], _TICK_SECONDS)
 

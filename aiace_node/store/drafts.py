@@ -173,6 +173,8 @@ def open_shared(
     place = series.revision, result and result.id
     draft = shared_draft(session, series.uid)
     if draft and draft.state != "accepted" and (draft.series_revision, draft.result_id) == place:
+        if not draft.updated_by:
+            draft.updated_at = now()  # Retention must not take the images from under its reader.
         return draft
     if draft and draft.state == "open":
         draft.revision += 1

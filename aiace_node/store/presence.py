@@ -19,6 +19,14 @@ def exclusive(data_dir: Path, name: str, *, wait: bool = True) -> Iterator[None]
 
 
 @contextmanager
+def shared(data_dir: Path, name: str) -> Iterator[None]:
+    """Hold the lock `name` together with others, so that nobody has it exclusively."""
+    with _run_file(data_dir, f"{name}.lock").open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
 def ready(data_dir: Path, role: str) -> Iterator[None]:
     """Say that `role` is at work, for as long as the block runs."""
     with exclusive(data_dir, f"{role}-ready"):

@@ -12,7 +12,7 @@ from aiace_node.settings import Settings
 from aiace_node.store import spool
 from aiace_node.store.database import Store
 from aiace_node.store.events import record_event
-from aiace_node.store.series import StateError, changing, jobs_of, live_results
+from aiace_node.store.series import EXPIRED, StateError, changing, jobs_of, live_results
 from aiace_node.store.tables import Delivery, Result, Series, now
 from aiace_node.store.tasks import enqueue
 
@@ -80,6 +80,8 @@ def add_accepted(
             raise StateError("the series is being received; try again once it is complete")
         if series.stage in ("held", "discarded"):
             raise StateError(f"the series is {series.stage}. {series.hold_reason}".strip())
+        if series.expired_images:
+            raise StateError(f"{EXPIRED} Send the series again first")
         # An older set must not follow this one into a planning system.
         for older in live_results(session, series):
             cancel_deliveries(older, only=list(files.paths_by_destination))

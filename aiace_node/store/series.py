@@ -9,6 +9,8 @@ from sqlalchemy.orm import Session
 from aiace_node.errors import InputError
 from aiace_node.store.tables import Job, Result, Series, State, now
 
+EXPIRED = "Its images were deleted after their retention time."
+
 
 class UnknownSeriesError(InputError):
     def __init__(self, uid: str) -> None:
@@ -38,7 +40,13 @@ def changing(session: Session, uid: str) -> Iterator[Series]:
         raise UnknownSeriesError(uid)
     yield series
     series.state, series.reason = _summary(session, series)
-    series.updated_at = now()
+    series.search_text, series.updated_at = search_text(series), now()
+
+
+def search_text(series: Series) -> str:
+    texts = series.patient_name, series.patient_id, series.protocol, series.description, series.uid
+    # PostgreSQL limits the size of an index entry.
+    return " ".join(text.casefold()[:128] for text in texts)
 
 
 def jobs_of(session: Session, series_uid: str) -> list[Job]:
@@ -82,4 +90,4 @@ def _summary(session: Session, series: Series) -> tuple[State, str]:
     for result in results:
         if result.state == "held" or result.state == "kept":
             return result.state, result.hold_reason
-    return "done", ""
+    return "done", EXPIRED if series.expired_images else ""

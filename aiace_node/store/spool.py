@@ -1,15 +1,23 @@
 """Writing files so that they survive a power cut."""
 
+import errno
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
+
+
+def require_room(folder: Path, reserve_gb: float) -> None:
+    """What is left is for the database and for results, so that accepted work can finish."""
+    if shutil.disk_usage(folder).free < reserve_gb * 1e9:
+        raise OSError(errno.ENOSPC, "its disk is nearly full")
 
 
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+        sync(folder.parent)
 
 
 def remove_if_empty(folder: Path) -> None:
@@ -20,7 +28,7 @@ def remove_if_empty(folder: Path) -> None:
 def write_new(path: Path, data: bytes) -> None:
     """Never overwrites. A crash can leave part of the file, but no other failure does."""
     _write(path, "xb", data)
-    _sync_folder(path.parent)
+    sync(path.parent)
 
 
 def publish(path: Path, data: bytes) -> None:
@@ -30,7 +38,7 @@ def publish(path: Path, data: bytes) -> None:
     with suppress(OSError):  # A share may have no modes to set.
         partial.chmod(path.parent.stat().st_mode & 0o664)
     partial.replace(path)
-    _sync_folder(path.parent)
+    sync(path.parent)
 
 
 def _write(path: Path, mode: str, data: bytes) -> None:
@@ -45,8 +53,9 @@ def _write(path: Path, mode: str, data: bytes) -> None:
         raise
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """A file's bytes, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

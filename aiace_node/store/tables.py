@@ -81,7 +81,11 @@ class Series(Base):
     """A CT series, from its first image on."""
 
     __tablename__ = "series"
-    __table_args__ = (Index(None, "state", "received_at"),)
+    # With the text in them, a search reads the index and only those rows that match.
+    __table_args__ = (
+        Index(None, "received_at", "search_text"),
+        Index(None, "state", "received_at", "search_text"),
+    )
 
     uid: Mapped[str] = mapped_column(primary_key=True)
     patient_name: Mapped[str] = mapped_column(default="")
@@ -111,7 +115,9 @@ class Series(Base):
     state: Mapped[State] = mapped_column(default="receiving")
     """With `reason`, what people see: a summary of stage, job, result and deliveries."""
     reason: Mapped[str] = mapped_column(default="")
-    received_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    search_text: Mapped[str] = mapped_column(default="")
+    """Patient, protocol, description and UID, case-folded, which SQLite cannot do for all scripts."""
+    received_at: Mapped[datetime] = mapped_column(default=now)
     updated_at: Mapped[datetime] = mapped_column(default=now, index=True)
 
     @property

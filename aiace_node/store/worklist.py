@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from aiace_node.errors import InputError
@@ -45,9 +45,8 @@ def list_series(
         query = query.order_by(Series.received_at.desc())
     if states:
         query = query.where(Series.state.in_(states))
-    texts = Series.patient_name, Series.patient_id, Series.protocol, Series.description, Series.uid
-    for word in search.split():
-        query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
+    for word in search.casefold().split():
+        query = query.where(Series.search_text.contains(word, autoescape=True))
     return list(session.scalars(query))
 
 

@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from aiace_node import __version__
 from aiace_node.store import presence
@@ -37,6 +38,14 @@ async def health(node: CurrentNode) -> dict[str, str]:
     if not presence.is_ready(node.store.data_dir, "receiver"):
         raise Refusal(503, "The DICOM receiver is not running.")
     return {"status": "ok"}
+
+
+@_open_to_all.get(
+    "/metrics", tags=["Health"], openapi_extra={"security": []}, response_class=Response
+)
+def metrics(node: CurrentNode) -> Response:
+    """For Prometheus. Nothing in it comes from a patient's data."""
+    return Response(node.metrics.render(node), media_type=CONTENT_TYPE_LATEST)
 
 
 @_open_to_all.get("/", include_in_schema=False)

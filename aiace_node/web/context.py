@@ -1,6 +1,6 @@
 """What routes ask for: the running node's parts, and who is calling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from aiace_node.store.edits import EditLog
 from aiace_node.store.node import Node
 from aiace_node.store.tokens import User
+from aiace_node.web.metrics import Metrics
 from aiace_node.web.refusals import Refusal
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class WebNode(Node):
     editor: "Editor"
     edit_log: EditLog
+    metrics: Metrics = field(default_factory=Metrics)
 
 
 async def _node(request: Request) -> WebNode:

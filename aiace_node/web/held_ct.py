@@ -12,14 +12,16 @@ from aiace_node.dicom.series import CtSeries, SeriesError
 from aiace_node.geometry.image import Grid
 from aiace_node.store.ct import load_ct
 from aiace_node.store.database import Store
-from aiace_node.store.series import UnknownSeriesError
+from aiace_node.store.series import EXPIRED, UnknownSeriesError
 from aiace_node.store.tables import Series
 from aiace_node.web.refusals import Refusal
 
 SERIES_KEPT = 16
 SLICES_KEPT = 128
 
-_VERSION = select(Series.revision, Series.received_at).where(Series.uid == bindparam("uid"))
+_VERSION = select(Series.revision, Series.received_at, Series.expired_images).where(
+    Series.uid == bindparam("uid")
+)
 _cached_slice = lru_cache(SLICES_KEPT)(load_slice)
 
 
@@ -54,7 +56,10 @@ def held_ct(store: Store, series_uid: str) -> HeldCt:
     try:
         if version is None:
             raise UnknownSeriesError(series_uid)
-        return _load(store, series_uid, *version)
+        if version.expired_images:
+            detail = f"The node no longer holds this CT. {EXPIRED} Send it to the node again."
+            raise Refusal(404, detail, "series_uid")
+        return _load(store, series_uid, version.revision, version.received_at)
     except UnknownSeriesError:
         detail = f"The node does not hold the CT series {series_uid}. Send it to the node first."
         raise Refusal(404, detail, "series_uid") from None
@@ -65,5 +70,6 @@ def held_ct(store: Store, series_uid: str) -> HeldCt:
 
 @lru_cache(SERIES_KEPT)
 def _load(store: Store, series_uid: str, _revision: int, _received_at: datetime) -> HeldCt:
-    """The time of arrival is in the key because an erased series starts its revisions afresh."""
+    """The time of arrival is in the key because an erased series starts its revisions afresh,
+    and an expired one comes back in other files."""
     return HeldCt(*load_ct(store, series_uid), store.data_dir)

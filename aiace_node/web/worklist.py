@@ -126,7 +126,9 @@ def _row(series: Series, results: Sequence[Result], draft: Draft | None) -> dict
         "received_at",
     ) | {
         "series_uid": series.uid,
-        "viewable": series.image_count > 0 and not series.expired_images and (series.stage != "held" or series.releasable),
+        "viewable": series.image_count > 0
+        and not series.expired_images
+        and (series.stage != "held" or series.releasable),
         "settled": series.is_settled,
         "releasable": series.stage != "held" or series.releasable,
         "warnings": [

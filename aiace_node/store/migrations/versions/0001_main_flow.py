@@ -69,14 +69,17 @@ def upgrade() -> None:
         sa.Column("rule_is_chosen", sa.Boolean(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("search_text", sa.Text(), nullable=False),
         sa.Column("received_at", sa.DateTime(), nullable=False),
         sa.Column("updated_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("uid", name="pk_series"),
     )
     op.create_index("ix_series_patient_id", "series", ["patient_id"])
     op.create_index("ix_series_quiet_at", "series", ["quiet_at"])
-    op.create_index("ix_series_received_at", "series", ["received_at"])
-    op.create_index("ix_series_state_received_at", "series", ["state", "received_at"])
+    op.create_index("ix_series_received_at_search_text", "series", ["received_at", "search_text"])
+    op.create_index(
+        "ix_series_state_received_at_search_text", "series", ["state", "received_at", "search_text"]
+    )
     op.create_index("ix_series_updated_at", "series", ["updated_at"])
     op.create_table(
         "arrivals",

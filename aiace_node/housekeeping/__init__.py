@@ -1,0 +1,1 @@
+"""Retention, reminders, erasing a patient, and restoring a backup."""
