@@ -5,6 +5,7 @@ import socket
 import sys
 from collections.abc import Callable
 
+import torch
 import uvicorn
 
 from aiace_node.editing.editor import Editor
@@ -24,6 +25,8 @@ def run(node: Node, beat: Callable[[], None]) -> None:
     async def on_tick() -> None:
         beat()
 
+    # A click is too small to share: with more threads it waits for whichever core is busiest.
+    torch.set_num_threads(1)
     http = node.settings.http
     app = create_app(_following(node))
     with _listen(http) as listener:
