@@ -1,12 +1,13 @@
-"""The CT series in a folder of files."""
+"""The DICOM files in a folder, and the CT series that they make."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pydicom.uid import EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage
 
 from aiace_node.dicom.elements import DicomError, NotDicomError
-from aiace_node.dicom.header import read_header
+from aiace_node.dicom.header import ImageHeader, read_header
 from aiace_node.dicom.pixels import same_content
 from aiace_node.dicom.series import CtSeries, SeriesError, Slice, build_series, check_series
 from aiace_node.errors import InputError
@@ -14,28 +15,39 @@ from aiace_node.errors import InputError
 _MULTI_FRAME = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
 
 
-def scan_folder(folder: Path) -> dict[str, list[Slice]]:
-    """The CT slices at any depth below `folder`, by series UID. Other files are passed over.
+def _refuse(path: Path, error: Exception) -> None:
+    raise DicomError(f"{path}: {error}") from None
 
-    A damaged DICOM file is an error: it may be the series' first or last slice, whose loss
+
+def read_headers(
+    folder: Path, on_damage: Callable[[Path, Exception], None] = _refuse
+) -> Iterator[tuple[Path, ImageHeader]]:
+    """The DICOM files at any depth below `folder`. Files of other kinds are passed over.
+
+    By default a damaged one is an error: it may be a series' first or last slice, whose loss
     nothing else would show.
     """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    found: dict[str, list[Slice]] = defaultdict(list)
-    first_with_uid: dict[str, Slice] = {}
-    multi_frame = False
-    for path in sorted(folder.rglob("*")):
-        if not path.is_file() or path.name.upper() == "DICOMDIR" or path.name.startswith("."):
+    for path in sorted(folder.rglob("[!.]*")):
+        if not path.is_file() or path.name.upper() == "DICOMDIR":
             continue
         if path.stat().st_size == 0 and path.suffix.lower() != ".dcm":
             continue
         try:
-            header = read_header(path, digest=False)
+            yield path, read_header(path)
         except NotDicomError:
             continue
         except (DicomError, OSError) as error:
-            raise DicomError(f"{path}: {error}") from None
+            on_damage(path, error)
+
+
+def scan_folder(folder: Path) -> dict[str, list[Slice]]:
+    """The CT slices below `folder`, by series UID. A copy of an image counts once."""
+    found: dict[str, list[Slice]] = defaultdict(list)
+    first_with_uid: dict[str, Slice] = {}
+    multi_frame = False
+    for path, header in read_headers(folder):
         multi_frame |= header.sop_class_uid in _MULTI_FRAME
         if header.is_slice:
             file = Slice(path, header)

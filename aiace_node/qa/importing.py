@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from aiace_node.dicom.elements import DicomError, NotDicomError
-from aiace_node.dicom.header import ImageHeader, read_header
+from aiace_node.dicom.elements import DicomError
+from aiace_node.dicom.folder import read_headers
 from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set
 from aiace_node.dicom.rtstruct_write import MANUFACTURER
 from aiace_node.dicom.series import SeriesError, Slice, build_series
@@ -32,6 +32,12 @@ class Archive:
     adjusted: list[Path] = field(default_factory=list)
     damaged_series: set[str] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
+
+    def note_damage(self, path: Path, error: Exception) -> None:
+        """One damaged file costs its own case, and not the whole import."""
+        self.damaged_series.add(getattr(error, "series_uid", ""))
+        if (problem := f"{path}: {error}") not in self.problems:
+            self.problems.append(problem)
 
     def series_of(self, structure_set: StructureSet) -> str | None:
         if named := structure_set.referenced_series_uids:
@@ -61,7 +67,7 @@ def read_archive(automatic: Path, adjusted: Path, ct: Path, model_version: str =
     if first.is_relative_to(second) or second.is_relative_to(first):
         raise InputError("keep the automatic and the adjusted sets in two separate folders")
     archive = Archive()
-    for path, header in _dicom_files(ct, archive):
+    for path, header in read_headers(ct, archive.note_damage):
         if header.is_slice:
             archive.slices[header.series_uid][header.sop_instance_uid] = Slice(path, header)
     for path, structure_set in _structure_sets(automatic, archive):
@@ -98,23 +104,8 @@ def _created_at(structure_set: StructureSet) -> datetime:
         return now()
 
 
-def _dicom_files(folder: Path, archive: Archive) -> Iterator[tuple[Path, ImageHeader]]:
-    """One damaged file costs its own case, and not the whole import."""
-    for path in sorted(folder.rglob("[!.]*")):
-        if not path.is_file() or path.name.upper() == "DICOMDIR":
-            continue
-        try:
-            yield path, read_header(path, digest=False)
-        except NotDicomError:
-            continue
-        except (DicomError, OSError) as error:
-            archive.damaged_series.add(getattr(error, "series_uid", ""))
-            if (problem := f"{path}: {error}") not in archive.problems:
-                archive.problems.append(problem)
-
-
 def _structure_sets(folder: Path, archive: Archive) -> Iterator[tuple[Path, StructureSet]]:
-    for path, header in _dicom_files(folder, archive):
+    for path, header in read_headers(folder, archive.note_damage):
         if header.is_structure_set:
             try:
                 yield path, read_structure_set(path)

@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from aiace_node.dicom.elements import NotDicomError
-from aiace_node.dicom.folder import scan_folder
-from aiace_node.dicom.header import read_header
+from aiace_node.dicom.folder import read_headers, scan_folder
 from aiace_node.dicom.pixels import load_image
-from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set
+from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.dicom.series import CtSeries, build_series
 from aiace_node.errors import InputError
 from aiace_node.geometry.image import Image
@@ -61,10 +59,10 @@ def _rasteriser(path: Path, name: str) -> Callable[[Image], Image]:
 def _dicom_records(folder: Path) -> list[Record]:
     found = scan_folder(folder)
     series_of = {s.header.sop_instance_uid: uid for uid, slices in found.items() for s in slices}
-    images = {s.path for slices in found.values() for s in slices}
     sets: dict[str, list[tuple[Path, bool]]] = defaultdict(list)
-    for path in sorted(set(folder.rglob("[!.]*")) - images):
-        if drawn := _structure_set(path):
+    for path, header in read_headers(folder):
+        if header.is_structure_set:
+            drawn = read_structure_set(path)
             by_image = (series_of.get(image) for image in drawn.referenced_image_uids)
             uid = next((u for u in (*drawn.referenced_series_uids, *by_image) if u in found), None)
             if uid is None:
@@ -78,14 +76,3 @@ def _dicom_records(folder: Path) -> list[Record]:
         name = str(paths[0].relative_to(folder))
         records.append(series_record(build_series(found[uid]), paths[0], name))
     return records
-
-
-def _structure_set(path: Path) -> StructureSet | None:
-    if not path.is_file() or path.name.upper() == "DICOMDIR" or not path.stat().st_size:
-        return None
-    try:
-        return (
-            read_structure_set(path) if read_header(path, digest=False).is_structure_set else None
-        )
-    except NotDicomError:
-        return None
