@@ -1,6 +1,5 @@
 """What the node needs to know of one DICOM object, read once, on arrival."""
 
-import hashlib
 import json
 import mmap
 import re
@@ -77,7 +76,6 @@ class ImageHeader:
     patient_id: str
     patient_name: str
     patient_birth_date: str
-    modality: str
     image_type: str
     """As written, with backslashes between the values."""
     protocol_name: str
@@ -85,9 +83,6 @@ class ImageHeader:
     study_date: str
     scanner: str
     """Manufacturer, model and station name."""
-    digest: str = ""
-    """Of patient, place and pixels, so equal digests mean equal content. Compressed pixels are
-    hashed as they came: where digests differ, `pixels.same_content` decides."""
     fault: str = ""
     """Why a CT slice cannot be used. It then has no plane."""
     plane: Plane | None = None
@@ -133,26 +128,26 @@ class ImageHeader:
         return cls(**fields)
 
 
-def read_header(source: Path | bytes, *, digest: bool = True) -> ImageHeader:
+def read_header(source: Path | bytes) -> ImageHeader:
     """The header of a DICOM file of any class. Its offsets refer to exactly these bytes.
 
     Raises `TruncatedError` for an object that ends early, `NotDicomError` for a file of another
-    kind, and `DicomError` for one that is damaged or whose UIDs are not UIDs. Without `digest`,
-    the pixels are not read.
+    kind, and `DicomError` for one that is damaged or whose UIDs are not UIDs. The pixels are
+    not read.
     """
     if isinstance(source, bytes):
-        return _read(source, digest)
-    if digest or source.stat().st_size == 0:
-        return _read(source.read_bytes(), digest)
+        return _read(source)
+    if source.stat().st_size == 0:
+        return _read(b"")  # An empty file cannot be mapped.
     with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return _read(data, digest)
+        return _read(data)
 
 
 def is_uid(text: str) -> bool:
     return _UID.fullmatch(text) is not None
 
 
-def _read(data: Buffer, digest: bool) -> ImageHeader:
+def _read(data: Buffer) -> ImageHeader:
     root, syntax = parse(data)
     try:
         header = _identify(root, syntax)
@@ -162,14 +157,7 @@ def _read(data: Buffer, digest: bool) -> ImageHeader:
     except DicomError as error:
         error.series_uid = root.ascii("SeriesInstanceUID")
         raise
-    if not digest:
-        return header
-    hashed = hashlib.sha256(repr((header.meaning, header.rescale)).encode())
-    for keyword in ("PixelData", "StructureSetROISequence", "ROIContourSequence"):
-        if span := root.span(keyword):
-            hashed.update(memoryview(data)[span.start : span.end])
-    hashed.update(root.raw("ApprovalStatus"))
-    return replace(header, digest=hashed.hexdigest()[:32])
+    return header
 
 
 def _identify(root: Item, syntax: str) -> ImageHeader:
@@ -185,7 +173,6 @@ def _identify(root: Item, syntax: str) -> ImageHeader:
         patient_id=root.text("PatientID", character_set),
         patient_name=root.text("PatientName", character_set),
         patient_birth_date=root.ascii("PatientBirthDate"),
-        modality=root.ascii("Modality"),
         image_type=root.ascii("ImageType"),
         protocol_name=root.text("ProtocolName", character_set),
         series_description=root.text("SeriesDescription", character_set),

@@ -48,12 +48,7 @@ def load_slice(series: CtSeries, index: int) -> Hounsfield:
 def same_content(
     first: ImageHeader, first_source: Path | bytes, second: ImageHeader, second_source: Path | bytes
 ) -> bool:
-    """Whether two objects with one UID are the same, in whatever transfer syntax each came.
-
-    Pixels are decoded only where the digests cannot settle it.
-    """
-    if first.digest and first.digest == second.digest:
-        return True
+    """Whether two objects with one UID are the same, in whatever transfer syntax each came."""
     if first.meaning != second.meaning or first.plane is None:
         return False
     return np.array_equal(_read(first, first_source), _read(second, second_source))

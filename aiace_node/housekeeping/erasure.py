@@ -86,7 +86,7 @@ def find_patient(store: Store, patient_id: str) -> Traces:
 
 def _belongs(path: Path, traces: Traces) -> bool:
     try:
-        header = read_header(path, digest=False)
+        header = read_header(path)
     except FileNotFoundError:
         return False
     except DicomError:

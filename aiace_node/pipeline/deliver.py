@@ -89,7 +89,7 @@ class _Attempt:
     def send(self, delivery: Delivery, destination: Destination) -> None:
         store, settings = self.node.store, self.node.settings
         path = store.path(delivery.path)
-        header = read_header(path, digest=False)
+        header = read_header(path)
         if destination.format == "seg":
             header = _as_segmentation(header)
         images = []

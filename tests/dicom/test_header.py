@@ -107,7 +107,8 @@ def test_same_content_whatever_the_transfer_syntax():
     first = to_bytes(dataset)
     dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
     dataset.ImageComments = "passed through an archive"
-    assert read_header(to_bytes(dataset)).digest == read_header(first).digest
+    implicit = to_bytes(dataset)
+    assert same_content(read_header(first), first, read_header(implicit), implicit)
     dataset.compress(RLELossless, generate_instance_uid=False)
     again = to_bytes(dataset)
     assert same_content(read_header(first), first, read_header(again), again)
@@ -128,7 +129,7 @@ def test_other_content_under_the_same_uid(change):
     first = to_bytes(dataset)
     dataset.update(change)
     second = to_bytes(dataset)
-    assert read_header(first).digest != read_header(second).digest
+    assert not same_content(read_header(second), second, read_header(first), first)
     assert not same_content(read_header(first), first, read_header(second), second)
 
 
