@@ -9,6 +9,7 @@ from pynetdicom import AE
 from pynetdicom.sop_class import RTStructureSetStorage, Verification
 
 from aiace_node.settings import load_settings
+from tests.certificates import make_certificate
 from tests.programs import free_port
 from tests.synthetic import write_series
 
@@ -45,6 +46,8 @@ def test_every_commented_setting_is_a_real_one(cli, config):
         path.write_text(re.sub(r"(?m)^# +(\[[\w.]+\]|\w+ = )", r"\1", path.read_text()))
     change(rule, "[structures.Bone_Mandible]", "")
     (config.parent / "models").mkdir()
+    for name in ("node", "trusted"):
+        make_certificate(config.parent / "tls", name)
     assert load_settings(config).destinations["tps"].holes == "nested"
     assert "[structures.Mandible]" in rule.read_text().splitlines()
     assert "head_neck  model head-neck" in cli("rules", "list", "--config", config).out
