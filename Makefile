@@ -1,9 +1,10 @@
 # Needs Python 3.11 or newer. Everything is installed into .venv, in the tested versions.
 PYTHON ?= python3
+NNUNET_VENV ?= $(HOME)/.cache/aiace-node/nnunet-venv
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --no-compile -c constraints.txt
 
-.PHONY: demo test lint gpu-checks
+.PHONY: demo test lint gpu-checks nnunet-venv
 
 # make demo DICOM=/path/to/ct runs it on your own scan.
 demo: .venv/installed
@@ -19,11 +20,12 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # On a machine with a GPU, and AIACE_TEST_DATA set. REHEARSE=1 runs what it can on the CPU.
-gpu-checks: .venv/installed-dev build/nnunet-venv/installed
-	AIACE_PEERS_PYTHON="$(CURDIR)/build/nnunet-venv/bin/python" $(BIN)/python -m benchmarks.gpu $(if $(REHEARSE),--rehearse)
+gpu-checks: .venv/installed-dev nnunet-venv
+	AIACE_PEERS_PYTHON=$(NNUNET_VENV)/bin/python $(BIN)/python -m benchmarks.gpu $(if $(REHEARSE),--rehearse)
 
 # nnU-Net on our own torch. Its architectures would bring torchvision, which these do not need.
-build/nnunet-venv/installed: constraints.txt
+nnunet-venv: $(NNUNET_VENV)/installed
+$(NNUNET_VENV)/installed: constraints.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q --no-deps nnunetv2==2.8.1 dynamic-network-architectures==0.4.4
 	$(@D)/bin/pip install -q --no-compile --no-warn-conflicts $$(grep '^torch==' constraints.txt) 'acvl-utils<0.3' \

@@ -6,8 +6,8 @@ a time.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +49,6 @@ def add_margin(contours: Contours, margin: Margin, grid: Grid) -> dict[float, li
     fields = {index: signed_distance(plane, lattice) for index, plane in planes.items()}
     nothing = np.full((lattice.rows, lattice.columns), -_FAR_MM, np.float32)
     stack = [fields.get(index, nothing) for index in range(len(grid.z_mm))]
-    sign = -1 if shrinks else 1
     if shrinks:
         # What is outside grows inwards, so it is the opposite side that moves.
         margin = Margin(*(-margin[side ^ 1] for side in range(6)))
@@ -58,20 +57,18 @@ def add_margin(contours: Contours, margin: Margin, grid: Grid) -> dict[float, li
         (*grid.to_mm((-0.5, -0.5)), 0), (*grid.to_mm((grid.columns - 0.5, grid.rows - 0.5)), 0)
     )
     in_image = lattice.crop((slice(None), rows, columns))
+    slope = lru_cache(maxsize=64)(partial(_slope, stack, grid.z_mm))
     result = {}
     for index, z_mm in enumerate(grid.z_mm):
-        if shrinks and index not in planes:
+        sections = _cross_sections(z_mm, margin, grid.z_mm)
+        if not (index in planes if shrinks else any(nearest in planes for nearest, *_ in sections)):
             continue
         grown = nothing.copy()
-        for nearest, at_mm, scale in _cross_sections(z_mm, margin, grid.z_mm):
+        for nearest, off_mm, scale in sections:
             if shrinks or nearest in planes:
-                field = sign * _between(stack, grid.z_mm, nearest, at_mm)
-                for x, y, radius in _discs(*(round(scale * side, 2) for side in margin[:4])):
-                    to, source = zip(
-                        _shift(y, lattice.rows), _shift(x, lattice.columns), strict=True
-                    )
-                    np.maximum(grown[to], field[source] + radius, out=grown[to])
-        if polygons := trace_slice(sign * grown[rows, columns], in_image):
+                field = stack[nearest] + abs(off_mm) * slope(nearest, 1 if off_mm > 0 else -1)
+                _sweep(-field if shrinks else field, [scale * side for side in margin[:4]], grown)
+        if polygons := trace_slice((-grown if shrinks else grown)[rows, columns], in_image):
             result[float(z_mm)] = polygons
     return result
 
@@ -86,37 +83,49 @@ def _lattice(planes: dict[int, Sequence[Polygon]], reach_mm: float) -> Grid:
 
 def _cross_sections(
     z_mm: float, margin: Margin, slices_mm: Floats
-) -> Iterator[tuple[int, float, float]]:
-    """The heights whose margin reaches `z_mm`: (nearest slice, height, share of margin left)."""
+) -> list[tuple[int, float, float]]:
+    """Heights whose margin reaches `z_mm`: (nearest slice, offset from it, share of margin)."""
     borders_mm = (slices_mm[1:] + slices_mm[:-1]) / 2
-    landmarks_mm = np.concatenate([slices_mm, borders_mm - 1e-3, borders_mm + 1e-3])
-    yield int(np.searchsorted(borders_mm, z_mm)), z_mm, 1.0
+    landmarks_mm = np.concatenate([slices_mm, borders_mm - 1e-3, borders_mm + 1e-3]) - z_mm
+    heights_mm, scales = [np.array([z_mm])], [np.ones(1)]
     for reach_mm in filter(None, (-margin.superior, margin.inferior)):
-        shares = (landmarks_mm - z_mm) / reach_mm
-        for share in (*shares[(shares > 0) & (shares < 1)], *_LATITUDES):
-            at_mm = z_mm + share * reach_mm
-            yield int(np.searchsorted(borders_mm, at_mm)), at_mm, math.sqrt(1 - share**2)
+        shares = landmarks_mm / reach_mm
+        shares = np.concatenate([shares[(shares > 0) & (shares < 1)], _LATITUDES])
+        heights_mm.append(z_mm + shares * reach_mm)
+        scales.append(np.sqrt(1 - shares**2))
+    at_mm = np.concatenate(heights_mm)
+    nearest = np.searchsorted(borders_mm, at_mm)
+    columns = nearest, at_mm - slices_mm[nearest], np.concatenate(scales)
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def _between(stack: list[Field], slices_mm: Floats, nearest: int, at_mm: float) -> Field:
-    """The signed distance at a height, up to half way from the nearest slice to the next."""
-    off_mm = float(at_mm - slices_mm[nearest])
-    way = 1 if off_mm > 0 else -1
-    if off_mm == 0 or not 0 <= nearest + way < len(stack):
-        return stack[nearest]
+def _slope(stack: list[Field], slices_mm: Floats, index: int, way: int) -> Field:
+    """How the signed distance changes per millimetre, up (1) or down (-1) from a slice."""
 
-    def slope_to(other: int) -> tuple[Field, Field]:
+    def towards(other: int) -> tuple[Field, Field]:
         """And how far to trust it: a steep one leads to another part of the structure, or none."""
-        slope = (stack[other] - stack[nearest]) / abs(float(slices_mm[other] - slices_mm[nearest]))
+        slope = (stack[other] - stack[index]) / abs(float(slices_mm[other] - slices_mm[index]))
         return slope, (2 - np.abs(slope) / _STEEP).clip(0, 1)
 
-    slope, trust = slope_to(nearest + way)
+    if not 0 <= index + way < len(stack):
+        return np.zeros_like(stack[index])
+    slope, trust = towards(index + way)
     slope *= trust
-    if trust.min() < 1 and 0 <= nearest - way < len(stack):
+    if trust.min() < 1 and 0 <= index - way < len(stack):
         # Where the structure ends, it goes on tapering as it did.
-        taper, taper_trust = slope_to(nearest - way)
+        taper, taper_trust = towards(index - way)
         slope -= (1 - trust) * taper_trust * taper.clip(0, None)
-    return stack[nearest] + slope * abs(off_mm)
+    return slope
+
+
+def _sweep(field: Field, sides_mm: Sequence[float], into: Field) -> None:
+    """Add to `into` the shape grown in its plane: left, right, back and front."""
+    if len(set(sides_mm)) == 1:
+        np.maximum(into, field + sides_mm[0], out=into)
+        return
+    for x, y, radius in _discs(*(round(side, 2) for side in sides_mm)):
+        to, source = zip(*map(_shift, (y, x), field.shape), strict=True)
+        np.maximum(into[to], field[source] + radius, out=into[to])
 
 
 @lru_cache(maxsize=1024)
@@ -125,8 +134,6 @@ def _discs(left: float, right: float, back: float, front: float) -> list[tuple[i
 
     One with a negative radius lies beyond the edge, and carries it the last fraction of a pixel.
     """
-    if left == right == back == front:
-        return [(0, 0, left)]
     angles = np.linspace(0, 2 * np.pi, 129)
     cos, sin = np.cos(angles), np.sin(angles)
     edge = np.c_[cos * np.where(cos > 0, left, right), sin * np.where(sin > 0, back, front)]
