@@ -17,7 +17,7 @@ def manifest(*names, relations=()):
 
 
 @pytest.mark.parametrize(
-    "pair", [("Eye_L", "Eye_R"), ("Lt Eye", "RT EYE"), ("LeftEye", "RightEye")]
+    "pair", [("Eye_L", "Eye_R"), ("Lt Eye", "RT EYE"), ("LeftEye", "RightEye"), ("LEye", "REye")]
 )
 def test_a_mirror_swaps_twins(pair):
     assert mirror_order(manifest(pair[0], "Larynx", pair[1])) == [2, 1, 0]
@@ -25,6 +25,7 @@ def test_a_mirror_swaps_twins(pair):
 
 def test_organs_without_a_twin_are_never_mirrored():
     assert mirror_order(manifest("Eye_L", "Larynx")) is None
+    assert mirror_order(manifest("Eye_L", "Eye_R", "Rt Eye")) is None
     beside = (Relation(first="Liver", second="Spleen", axis="x"),)
     assert mirror_order(manifest("Liver", "Spleen", relations=beside)) is None
 

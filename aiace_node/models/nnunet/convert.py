@@ -3,9 +3,8 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 import safetensors.torch
@@ -13,7 +12,7 @@ import torch
 from pydantic import ValidationError
 
 from aiace_node.errors import InputError
-from aiace_node.geometry.sides import side_of, without_side
+from aiace_node.geometry.sides import side_of, side_pairs
 from aiace_node.models.manifest import EXTERNAL, NnUNetManifest, Relation
 from aiace_node.models.nnunet import plans
 from aiace_node.models.nnunet.checkpoint import Checkpoint, read_checkpoint
@@ -27,10 +26,6 @@ _PLAIN_TRAINER = re.compile(
     r"nnUNetTrainer(_?(\d+ep(ochs?)?|NoMirroring|onlyMirror01|NoDA|DA5|(DA)?Seg[Oo]rd0|ord0"
     r"|noDummy2DDA|NoDeepSupervision|CosAnneal|warmup|BS8|(Vanilla)?Ada[mn](\den\d)?|noSmooth"
     r"|(Dice|CE|DiceCE|Topk10|DiceTopK10)Loss(LS01)?|probabilisticOversampling(_\d+)?))*"
-)
-_SIDE_SPELLINGS = (
-    *(("l", "r"), ("lt", "rt"), ("left", "right"), ("li", "re"), ("links", "rechts")),
-    *(("gauche", "droit"), ("gauche", "droite"), ("sin", "dx"), ("sx", "dx")),
 )
 
 
@@ -143,13 +138,15 @@ def _manifest(folder: Path, checkpoint: Checkpoint, folds: int, choices: Choices
             "outputs": outputs,
             "region_values": painted,
             "labels": [{"name": name, "values": values} for name, values in labels.items()],
-            "relations": _pairs(labels),
+            "relations": [
+                Relation(first=right, second=left, axis="x") for right, left in side_pairs(labels)
+            ],
         }
     )
 
 
 def _without_sided(values: Json, drop: bool) -> Json:
-    paired = {name for pair in _pairs(values) for name in (pair.first, pair.second)}
+    paired = {name for pair in side_pairs(values) for name in pair}
     sided = [name for name in values if side_of(name) or name in paired]
     if sided and (not drop or len(sided) == len(values)):
         raise NotReproducibleError(
@@ -170,18 +167,6 @@ def _usable_names(values: Json) -> Json:
             raise NotReproducibleError(f"two of its labels are named {usable}")
         named[usable] = value
     return named
-
-
-def _pairs(names: Collection[str]) -> list[Relation]:
-    """Names that are the same but for left and right, even where that is no word of its own."""
-    by_spelling = {name.lower(): name for name in names}
-    lefts = [name for name in names if side_of(name) == "left"]
-    rights = [name for name in names if side_of(name) == "right"]
-    pairs = {(a, b) for a, b in product(rights, lefts) if without_side(a) == without_side(b)}
-    for (spelling, name), (left, right) in product(by_spelling.items(), _SIDE_SPELLINGS):
-        twins = (re.sub(pattern, right, spelling) for pattern in (f"^{left}", f"{left}$"))
-        pairs |= {(by_spelling[t], name) for t in twins if t != spelling and t in by_spelling}
-    return [Relation(first=right, second=left, axis="x") for right, left in sorted(pairs)]
 
 
 def _weights(manifest: NnUNetManifest, checkpoints: Sequence[Checkpoint]) -> bytes:
