@@ -17,8 +17,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from aiace_node.demo.patient import AIR_HU, save_average
-from aiace_node.geometry.image import Floats, Grid, Image
+from aiace_node.demo.patient import save_average
+from aiace_node.geometry.image import AIR_HU, Floats, Grid, Image
 from aiace_node.geometry.measure import centre_mm
 from aiace_node.training.records import nifti_records
 

@@ -11,9 +11,8 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from scipy import ndimage
 
-from aiace_node.geometry.image import Grid, Image
+from aiace_node.geometry.image import AIR_HU, Grid, Image
 
-AIR_HU = -1000
 _AVERAGE = Path(__file__).with_name("patient.npz")
 _STEP_HU = 4
 """Coarser than 1 HU to keep the file small; the noise that is added hides the steps."""

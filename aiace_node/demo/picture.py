@@ -7,7 +7,7 @@ import PIL.Image
 from PIL import ImageDraw, ImageFont
 
 from aiace_node.geometry.image import SAME_SLICE_MM, Floats, Image
-from aiace_node.geometry.structure import Structure
+from aiace_node.geometry.structure import Structure, bounds_mm
 
 _COLUMNS, _ROWS = 4, 2
 _PANEL_MM = 220
@@ -20,8 +20,8 @@ _WINDOW_HU = (-160, 240)
 
 def draw_contours(ct: Image, structures: Sequence[Structure]) -> PIL.Image.Image:
     organs = [s for s in structures if s.contours and s.roi_type != "EXTERNAL"]
-    vertices = np.concatenate([p for s in organs for plane in s.contours.values() for p in plane])
-    corner_mm = (vertices.min(axis=0) + vertices.max(axis=0) - _PANEL_MM) / 2
+    low, high = bounds_mm(*(organ.contours for organ in organs))
+    corner_mm = (low + high - _PANEL_MM)[:2] / 2
     # Each slice counts once for every organ on it, so the panels gather where most is drawn.
     count = _COLUMNS * _ROWS
     levels_mm = np.quantile([z for s in organs for z in s.contours], np.linspace(0.96, 0.2, count))
@@ -30,7 +30,7 @@ def draw_contours(ct: Image, structures: Sequence[Structure]) -> PIL.Image.Image
     sheet = PIL.Image.new("RGB", (_COLUMNS * _PANEL_PIXELS, height + 3 * _TEXT_PIXELS))
     font = ImageFont.load_default(_TEXT_PIXELS)
     for number, level_mm in enumerate(levels_mm):
-        index = int(np.abs(ct.grid.z_mm - level_mm).argmin())
+        index = ct.grid.nearest_slice(level_mm)
         panel = _panel(ct, index, corner_mm, structures)
         pen, edge, middle = ImageDraw.Draw(panel), _TEXT_PIXELS, _PANEL_PIXELS / 2
         pen.text((edge, edge), f"z {ct.grid.z_mm[index]:g} mm", "white", font, "lm")

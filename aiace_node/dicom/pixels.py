@@ -14,13 +14,10 @@ from aiace_node.dicom.compressed import decompress
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.header import UNCOMPRESSED, ImageHeader, Plane, Rescale
 from aiace_node.dicom.series import CtSeries, turn_of
-from aiace_node.geometry.image import Image
+from aiace_node.geometry.image import AIR_HU, Hounsfield, Image
 
-AIR_HU = -1000
 LOWEST_HU = -1024
 """Anything lower is padding that the scanner did not declare."""
-
-Hounsfield = NDArray[np.int16]
 
 
 def load_image(series: CtSeries) -> Image:

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Hounsfield = NDArray[np.int16]
 Box = tuple[slice, slice, slice]
 
+AIR_HU = -1000
 SAME_SLICE_MM = 0.1
 """Planning systems round z, some to one decimal; planes this close are one plane."""
 
@@ -67,9 +69,12 @@ class Grid:
     def to_mm(self, column_row: ArrayLike) -> Floats:
         return np.asarray(column_row, dtype=np.float64) * self.spacing_mm + np.array(self.origin_mm)
 
+    def nearest_slice(self, z_mm: float) -> int:
+        return int(np.abs(self.z_mm - z_mm).argmin())
+
     def slice_at(self, z_mm: float) -> int | None:
         """The index of the slice at `z_mm`, or None between slices and beyond them."""
-        index = int(np.abs(self.z_mm - z_mm).argmin())
+        index = self.nearest_slice(z_mm)
         return index if abs(self.z_mm[index] - z_mm) <= SAME_SLICE_MM else None
 
     def crop(self, box: Box) -> "Grid":

@@ -7,6 +7,7 @@ keyhole the same way.
 from collections.abc import Sequence
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from aiace_node.geometry.structure import Polygon
@@ -50,15 +51,9 @@ def _encloses(polygons: Sequence[Polygon]) -> NDArray[np.bool_]:
     for outer, inner in zip(*np.nonzero(around), strict=True):
         # Three vertices vote, since a hole may touch its outline.
         probes = polygons[inner][np.arange(3) * len(polygons[inner]) // 3]
-        around[outer, inner] = _contains(polygons[outer], probes).sum() >= 2
+        votes = shapely.contains_xy(shapely.Polygon(polygons[outer]), *probes.T)
+        around[outer, inner] = np.count_nonzero(votes) >= 2
     return around
-
-
-def _contains(polygon: Polygon, points: Polygon) -> NDArray[np.bool_]:
-    a, b = polygon - points[:, None], np.roll(polygon, -1, axis=0) - points[:, None]
-    a_above, b_above = a[..., 1] > 0, b[..., 1] > 0
-    to_the_right = (a[..., 0] * b[..., 1] > a[..., 1] * b[..., 0]) == b_above
-    return np.asarray(((a_above != b_above) & to_the_right).sum(axis=1) % 2 == 1)
 
 
 def _is_clockwise(polygon: Polygon) -> bool:

@@ -2,12 +2,11 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
 from aiace_node.geometry.distance import Field
-from aiace_node.geometry.image import Floats, Grid, Image, Mask
+from aiace_node.geometry.image import Floats, Grid, Hounsfield, Image, Mask
 from aiace_node.geometry.measure import occupied_box
 from aiace_node.models.engine import Engine
 from aiace_node.models.manifest import Label, SegmentationManifest
@@ -73,7 +72,7 @@ def _organ_field(logits: Tensor, index: int, label: Label, grid: Grid, ct: Image
     return Image(values, fine.grid) if (values > 0).any() else None
 
 
-def _sharpened(field: Field, hu: NDArray[np.int16], label: Label) -> Field:
+def _sharpened(field: Field, hu: Hounsfield, label: Label) -> Field:
     """Let a CT that is finer than the network move a bone's outline to the edge that it shows.
 
     The image counts only where the network is unsure, so it cannot add a tooth or hollow out the

@@ -7,7 +7,7 @@ import numpy as np
 from aiace_node.errors import InputError
 from aiace_node.geometry.image import Grid, Image
 from aiace_node.geometry.measure import centre_mm
-from aiace_node.geometry.structure import Contours, Structure
+from aiace_node.geometry.structure import Contours, Structure, bounds_mm
 from aiace_node.geometry.trace import trace
 from aiace_node.models.body import body_outline
 from aiace_node.models.device import Device
@@ -98,6 +98,5 @@ class Segmenter:
 def _round_body(ct: Image, body: Contours) -> Image:
     if not body:
         return ct
-    vertices = np.concatenate([polygon for plane in body.values() for polygon in plane])
-    low, high = (*vertices.min(axis=0), min(body)), (*vertices.max(axis=0), max(body))
-    return ct.crop(ct.grid.box(np.array(low) - _AIR_MM, np.array(high) + _AIR_MM))
+    low, high = bounds_mm(body)
+    return ct.crop(ct.grid.box(low - _AIR_MM, high + _AIR_MM))

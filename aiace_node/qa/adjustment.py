@@ -11,7 +11,7 @@ from aiace_node.geometry.measure import volume_cc
 from aiace_node.geometry.metrics import Distances
 from aiace_node.geometry.outline import Outline, outline_of
 from aiace_node.geometry.raster import rasterise
-from aiace_node.geometry.structure import Contours
+from aiace_node.geometry.structure import Contours, bounds_mm, same_contours
 from aiace_node.geometry.surface import Surface, distance_mm, is_outside, surface_of
 from aiace_node.qa.records import Measures
 
@@ -49,7 +49,7 @@ def measure(
         raise NotMeasurable("its outlines are all specks")
     grid = crop_to(grid, automatic, adjusted)
     dice, automatic_cc, adjusted_cc = overlap(automatic, adjusted, grid)
-    if _identical(automatic, adjusted):
+    if same_contours(automatic, adjusted):
         same = Measures(1, 0, 0, 1, 0, automatic_cc, adjusted_cc)
         return Adjustment(True, same, None, Distances(np.zeros(1), np.ones(1)))
 
@@ -91,17 +91,15 @@ def is_unchanged(a: Contours, b: Contours, unchanged_mm: float) -> bool:
     a, b = without_specks(a), without_specks(b)
     if a.keys() != b.keys():
         return False
-    if _identical(a, b):
+    if same_contours(a, b):
         return True
     return not _redrawn(outline_of(a, _STEP_MM), outline_of(b, _STEP_MM), unchanged_mm)[0]
 
 
 def crop_to(grid: Grid, *structures: Contours) -> Grid:
     """The part of `grid` round the structures, with a voxel to spare."""
-    xy = np.concatenate([p for contours in structures for ps in contours.values() for p in ps])
-    z = [z_mm for contours in structures for z_mm in contours]
+    low, high = bounds_mm(*structures)
     spare = np.array([*grid.spacing_mm, grid.thickness_mm.max() * 2])
-    low, high = np.append(xy.min(axis=0), min(z)), np.append(xy.max(axis=0), max(z))
     cropped = grid.crop(grid.box(low - spare, high + spare))
     if 0 in cropped.shape:
         raise NotMeasurable("it lies outside the CT")
@@ -136,12 +134,6 @@ def without_specks(contours: Contours) -> Contours:
         for z_mm, plane in contours.items()
     }
     return {z_mm: plane for z_mm, plane in planes.items() if plane}
-
-
-def _identical(a: Contours, b: Contours) -> bool:
-    return a.keys() == b.keys() and all(
-        len(a[z]) == len(b[z]) and all(map(np.array_equal, a[z], b[z])) for z in a
-    )
 
 
 def _redrawn(old: Outline, new: Outline, unchanged_mm: float) -> tuple[bool, float]:

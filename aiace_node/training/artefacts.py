@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-AIR_HU = -1000.0
+from aiace_node.geometry.image import AIR_HU
 
 
 def vary_scan(hu: Tensor, rng: np.random.Generator) -> Tensor:
@@ -32,7 +32,7 @@ def _mask(hu: Tensor, rng: np.random.Generator) -> Tensor:
 def _couch(hu: Tensor, rng: np.random.Generator) -> Tensor:
     behind = (hu > -500).flip(1).cumsum(1).flip(1) == 0
     row = int(rng.integers(hu.shape[1] // 2, hu.shape[1]))
-    profile = torch.full((hu.shape[1], 1), AIR_HU)
+    profile = torch.full((hu.shape[1], 1), float(AIR_HU))
     profile[row:] = rng.uniform(-970, -800)
     profile[row : row + int(rng.integers(1, 4))] = rng.uniform(-500, 400)
     return torch.where(behind, torch.maximum(hu, profile), hu)

@@ -12,7 +12,7 @@ from nibabel import orientations
 from nibabel.filebasedimages import ImageFileError
 
 from aiace_node.errors import InputError
-from aiace_node.geometry.image import Floats, Grid, Image
+from aiace_node.geometry.image import AIR_HU, Floats, Grid, Image
 
 CT = "ct"
 _SUFFIXES = (".nii.gz", ".nii")
@@ -59,7 +59,7 @@ def read_nifti(path: Path) -> Image:
     if (np.abs(to_lps[:, :3] - np.diag(spacing)) @ turned.shape[:3]).max() > 0.5:
         raise InputError(f"{path}: its axes are tilted or sheared; resample it to axial slices")
     if values.dtype != np.int16:
-        values = np.nan_to_num(values.astype(np.float32), nan=-1000).round().clip(-32768, 32767)
+        values = np.nan_to_num(values.astype(np.float32), nan=AIR_HU).round().clip(-32768, 32767)
     slices, rows, columns = values.shape
     grid = Grid(
         origin_mm=(float(origin[0]), float(origin[1])),

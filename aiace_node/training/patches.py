@@ -11,10 +11,10 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from aiace_node.errors import InputError
-from aiace_node.geometry.image import Floats, Image, Mask
+from aiace_node.geometry.image import AIR_HU, Floats, Image, Mask
 from aiace_node.geometry.measure import occupied_box
 from aiace_node.models.resample import resample
-from aiace_node.training.artefacts import AIR_HU, vary_scan
+from aiace_node.training.artefacts import vary_scan
 from aiace_node.training.cases import Case
 
 PATCH = (48, 56, 56)

@@ -9,7 +9,7 @@ from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from aiace_node.dicom.series import MAX_SLICES
-from aiace_node.geometry.structure import Structure
+from aiace_node.geometry.structure import Structure, same_contours
 from aiace_node.routing.template import Template
 from aiace_node.store import drafts
 from aiace_node.store.drafts import Draft, DraftSlice, DraftStructure
@@ -20,7 +20,6 @@ from aiace_node.web.context import CurrentNode, CurrentUser, WebNode
 from aiace_node.web.held_ct import HeldCt, held_ct
 from aiace_node.web.layers import (
     layers_of,
-    same_contours,
     structures_beneath,
     structures_in,
     template_beneath,

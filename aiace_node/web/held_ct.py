@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sqlalchemy import bindparam, select
 
-from aiace_node.dicom.pixels import Hounsfield, load_slice
+from aiace_node.dicom.pixels import load_slice
 from aiace_node.dicom.series import CtSeries, SeriesError
-from aiace_node.geometry.image import Grid
+from aiace_node.geometry.image import Grid, Hounsfield
 from aiace_node.store.ct import load_ct
 from aiace_node.store.database import Store
 from aiace_node.store.series import EXPIRED, UnknownSeriesError

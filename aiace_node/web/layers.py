@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set, snap
 from aiace_node.geometry.image import Grid
-from aiace_node.geometry.structure import Contours, Polygon, Structure
+from aiace_node.geometry.structure import Contours, Polygon, Structure, same_contours
 from aiace_node.routing.rules import Rule
 from aiace_node.routing.template import Template
 from aiace_node.store import drafts
@@ -86,13 +86,6 @@ def structures_in(store: Store, result: Result | None, grid: Grid) -> list[Struc
 
 def on_grid(structure_set: StructureSet, grid: Grid) -> list[Structure]:
     return [snap(structure, grid)[0] for structure in structure_set.structures]
-
-
-def same_contours(first: Contours, second: Contours) -> bool:
-    return first.keys() == second.keys() and all(
-        len(first[z]) == len(second[z]) and all(map(np.array_equal, first[z], second[z]))
-        for z in first
-    )
 
 
 def pack(structures: Sequence[Structure]) -> str:

@@ -71,7 +71,7 @@ def read_contours(
 
 def slice_z(z_mm: float, grid: Grid, field: str) -> float:
     if (index := grid.slice_at(z_mm)) is None:
-        nearest = grid.z_mm[np.abs(grid.z_mm - z_mm).argmin()]
+        nearest = grid.z_mm[grid.nearest_slice(z_mm)]
         raise invalid(field, f"z = {z_mm:g} is not on a slice; the nearest is at {nearest:g} mm")
     return float(grid.z_mm[index])
 
