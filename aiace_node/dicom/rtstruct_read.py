@@ -18,10 +18,11 @@ from aiace_node.geometry.structure import Code, Polygon, Structure
 
 MAX_BYTES = 512 * 2**20
 MAX_STRUCTURES = 2000
+COPY_SUFFIX = re.compile(r" ?\(\d+\)$")
+"""What a planning system appends when it imports a name that it already has."""
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _SHADE = re.compile(r"(\d{1,3})[.\d]*")
-_COPY_SUFFIX = re.compile(r" ?\(\d+\)$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class StructureSet:
     @property
     def ambiguous_names(self) -> set[str]:
         """Names that could be taken for each other, as `Heart` and `Heart (1)`."""
-        stems = [_COPY_SUFFIX.sub("", structure.name).casefold() for structure in self.structures]
+        stems = [COPY_SUFFIX.sub("", structure.name).casefold() for structure in self.structures]
         counts = Counter(stems)
         return {s.name for s, stem in zip(self.structures, stems, strict=True) if counts[stem] > 1}
 

@@ -82,7 +82,7 @@ def write_structure_set(
         "InstanceCreationTime": time,
         "InstanceNumber": 1,
         "Modality": "RTSTRUCT",
-        "SeriesInstanceUID": f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, uid).int}",
+        "SeriesInstanceUID": _uid_from(uid),
         "SeriesNumber": 1,
         "SeriesDate": date,
         "SeriesTime": time,
@@ -116,7 +116,11 @@ def write_structure_set(
 
 def segmentation_uid(structure_set_uid: str, part: str = "instance") -> str:
     """Of the set as a DICOM Segmentation: however often it is sent, it is one object."""
-    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{structure_set_uid} SEG {part}').int}"
+    return _uid_from(f"{structure_set_uid} SEG {part}")
+
+
+def _uid_from(text: str) -> str:
+    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, text).int}"
 
 
 def _check_names(structures: Sequence[Structure]) -> None:

@@ -10,6 +10,8 @@ from scipy.spatial import KDTree
 
 from aiace_node.geometry.image import Floats, Mask
 
+Borders = list[tuple[NDArray[np.intp], Floats]]
+
 
 def dice(a: Mask, b: Mask) -> float:
     """Twice the overlap over the sum of the sizes; 1 when both are empty."""
@@ -25,12 +27,14 @@ def mask_hd95_mm(a: Mask, b: Mask, spacing_mm: Sequence[float]) -> float:
     """
     if not a.any() or not b.any():
         return float("inf") if a.any() or b.any() else 0.0
-    return float(max(np.percentile(mm, 95) for _, mm in border_distances(a, b, spacing_mm)))
+    return border_hd95_mm(border_distances(a, b, spacing_mm))
 
 
-def border_distances(
-    a: Mask, b: Mask, spacing_mm: Sequence[float]
-) -> list[tuple[NDArray[np.intp], Floats]]:
+def border_hd95_mm(borders: Borders) -> float:
+    return float(max(np.percentile(mm, 95) for _, mm in borders))
+
+
+def border_distances(a: Mask, b: Mask, spacing_mm: Sequence[float]) -> Borders:
     """For each of two masks, neither empty: its border pixels, and how far the other's are."""
     (box,) = ndimage.find_objects((a | b).view(np.uint8))
     borders = [np.argwhere(mask & ~ndimage.binary_erosion(mask)) for mask in (a[box], b[box])]

@@ -9,6 +9,7 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_high
 from typing import Literal, NamedTuple
 
 from aiace_node.qa.records import Outcome
@@ -66,7 +67,9 @@ def control_chart(values_mm: Sequence[float], min_cases: int) -> Chart:
             if series[-1] > LIMIT:
                 first = since[direction]
                 before, after = values_mm[start:first], values_mm[first : index + 1]
-                alerts.append(Alert(direction, first, index, _median(before), _median(after)))
+                alerts.append(
+                    Alert(direction, first, index, median_high(before), median_high(after))
+                )
                 start, earlier = index + 1, []
     return Chart(values_mm, sums["more"], sums["less"], alerts)
 
@@ -80,7 +83,3 @@ def describe(alert: Alert) -> str:
         f"corrected {alert.direction} than before over {alert.at - alert.since + 1} cases: "
         f"the typical mean surface distance went from {before} to {after}"
     )
-
-
-def _median(values: Sequence[float]) -> float:
-    return sorted(values)[len(values) // 2]

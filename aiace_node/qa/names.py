@@ -1,13 +1,11 @@
 """Which returned structure is which automatic one: exactly, ignoring case, then by alias."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-Aliases = Mapping[str, Sequence[str]]
+from aiace_node.dicom.rtstruct_read import COPY_SUFFIX
 
-_COPY_SUFFIX = re.compile(r"\s*\(\d+\)$")
-"""What a planning system appends when it imports a name that it already has."""
+Aliases = Mapping[str, Sequence[str]]
 
 
 class Match(NamedTuple):
@@ -45,11 +43,11 @@ def match_names(automatic: Sequence[str], returned: Sequence[str], aliases: Alia
                     contested.add(i)
                 free = [j for j in free if j not in candidates]
 
-    copies = {j: organ_key(_COPY_SUFFIX.sub("", returned[j])) for j in free}
+    copies = {j: organ_key(COPY_SUFFIX.sub("", returned[j])) for j in free}
     matches = []
     for i, name in enumerate(automatic):
         its_copies = [
-            j for j in free if copies[j] == organ_key(name) and _COPY_SUFFIX.search(returned[j])
+            j for j in free if copies[j] == organ_key(name) and COPY_SUFFIX.search(returned[j])
         ]
         candidates = found.get(i, []) + its_copies
         ambiguous = len(candidates) > 1 or bool(its_copies) or i in contested

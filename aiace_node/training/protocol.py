@@ -9,7 +9,7 @@ from aiace_node.editing.marks import Mark
 from aiace_node.editing.pins import is_met
 from aiace_node.editing.request import Click, Spread
 from aiace_node.geometry.image import Floats, Grid, Image, Mask
-from aiace_node.geometry.metrics import border_distances, dice, mask_hd95_mm
+from aiace_node.geometry.metrics import border_distances, border_hd95_mm, dice, mask_hd95_mm
 from aiace_node.geometry.raster import rasterise, rasterise_slice
 from aiace_node.geometry.structure import Contours
 from aiace_node.geometry.trace import trace_slice
@@ -105,7 +105,7 @@ def _errors_by_slice(drawn: Mask, true: Mask, spacing_mm: Sequence[float]) -> tu
     worst_mm, directed = np.zeros(len(true)), border_distances(drawn, true, spacing_mm)
     for voxels, apart_mm in directed:
         np.maximum.at(worst_mm, voxels[:, 0], apart_mm)
-    return max(np.percentile(apart_mm, 95) for _, apart_mm in directed), worst_mm
+    return border_hd95_mm(directed), worst_mm
 
 
 def _click(mark: Mark, z_mm: float, grid: Grid) -> Click:
