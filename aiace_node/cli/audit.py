@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.options import DEFAULT_CONFIG, Config, Day, store_of
 from aiace_node.cli.tables import print_table
 
-Day = Annotated[
-    datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DAY", help="That day included.")
-]
 _SHOWN = 100
+
+
+def _midnight(day: datetime) -> datetime:
+    """In local time. The calendar's very ends, typed to mean "ever", have none."""
+    return day.replace(year=min(max(day.year, 1972), 9996)).astimezone()
 
 
 def audit(
@@ -29,20 +31,18 @@ def audit(
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """List who received, viewed, edited, sent or deleted what, oldest first."""
-    from aiace_node.settings import load_settings
     from aiace_node.store.audit import search
-    from aiace_node.store.database import open_store
 
     is_narrowed = any([series, patient, by, action, since, until, as_json])
-    with open_store(load_settings(config)).read() as session:
+    with store_of(config).read() as session:
         found = search(
             session,
             series=series,
             patient_id=patient,
             actor=by,
             action=action,
-            since=since and since.astimezone(),
-            until=until and (until + timedelta(days=1)).astimezone(),
+            since=since and _midnight(since),
+            until=until and _midnight(until) + timedelta(days=1),
             limit=limit or (None if is_narrowed else _SHOWN),
         )
     rows = [

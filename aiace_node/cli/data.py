@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aiace_node.cli.options import DEFAULT_CONFIG
+from aiace_node.cli.options import DEFAULT_CONFIG, store_of
 from aiace_node.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,10 +33,8 @@ def gather(data: Sequence[Path], pairs: bool = False, config: Path | None = None
         records += found
     if pairs:
         from aiace_node.qa.corrections import corrected_records
-        from aiace_node.settings import load_settings
-        from aiace_node.store.database import open_store
 
-        found, notes = corrected_records(open_store(load_settings(config or DEFAULT_CONFIG)))
+        found, notes = corrected_records(store_of(config or DEFAULT_CONFIG))
         for note in notes:
             typer.echo(note, err=True)
         if not found:

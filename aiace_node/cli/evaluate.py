@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from aiace_node.cli.data import gather
-from aiace_node.cli.options import OptionalConfig, find_model
+from aiace_node.cli.options import AsJson, OptionalConfig, find_model
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 
@@ -36,7 +36,7 @@ def evaluate(
         ),
     ] = "",
     config: OptionalConfig = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a segmentation model or a click editor on contours that it did not train on."""
     stored = find_model(model, config)

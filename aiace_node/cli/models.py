@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from aiace_node.cli.options import DEFAULT_CONFIG, Config, OptionalConfig
+from aiace_node.cli.options import (
+    DEFAULT_CONFIG,
+    Config,
+    OptionalConfig,
+    check_model_name,
+    models_dir_of,
+    models_of,
+)
 from aiace_node.cli.promotion import compare, promote, undo
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
@@ -17,11 +24,7 @@ app = typer.Typer(help="List, import, compare and promote models.", no_args_is_h
 @app.command("list")
 def list_models(config: OptionalConfig = None) -> None:
     """Show the models, and the structures that each draws."""
-    from aiace_node.models.store import ModelStore
-    from aiace_node.settings import load_settings
-
-    config = config or (DEFAULT_CONFIG if DEFAULT_CONFIG.is_file() else None)
-    store = ModelStore(load_settings(config).models_dir if config else None)
+    store = models_of(config)
     rows = []
     for name in store.names():
         try:
@@ -75,15 +78,12 @@ def import_model(
     """Convert an nnU-Net v2 model, once, into one that the node runs."""
     from aiace_node.models.store import ModelStore
     from aiace_node.routing.template import template_mistakes
-    from aiace_node.settings import load_settings
 
     if not path.is_dir():
         raise InputError(f"{path} is not a folder; if it is an archive, unpack it first")
-    if out is None and (out := load_settings(config).models_dir) is None:
-        raise InputError(f'{config}: models_dir: it is not set; add models_dir = "models"')
+    out = out or models_dir_of(config)
     name = name or _default_name(path.resolve())
-    if not re.fullmatch(r"\w[\w.-]*", name):
-        raise InputError(f"{name!r} cannot name a model; use letters, digits, '-', '_' and '.'")
+    check_model_name(name)
     if name in ModelStore(out).names():
         raise InputError(f"there is a model {name!r} already; choose another --name")
 

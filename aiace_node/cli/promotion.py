@@ -1,15 +1,21 @@
 """`aiace-node models compare`, `promote` and `undo`."""
 
-import getpass
 import json
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from aiace_node.cli.data import Data, Pairs, gather
-from aiace_node.cli.options import DEFAULT_CONFIG, Config, OptionalConfig, find_model
+from aiace_node.cli.options import (
+    DEFAULT_CONFIG,
+    AsJson,
+    Config,
+    OptionalConfig,
+    check_model_name,
+    find_model,
+    models_dir_of,
+)
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 
@@ -27,7 +33,7 @@ def compare(
     data: Data = None,
     pairs: Pairs = False,
     config: OptionalConfig = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Set a candidate beside the model in use, on the patients that neither was trained on."""
     from aiace_node.models.store import read_model
@@ -107,17 +113,14 @@ def undo(
 def _open(config: Path, name: str) -> "tuple[Node, Path]":
     from aiace_node.store.node import open_node
 
-    if not re.fullmatch(r"\w[\w.-]*", name):
-        raise InputError(f"{name!r} cannot name a model; use letters, digits, '-', '_' and '.'")
-    node = open_node(config)
-    if node.settings.models_dir is None:
-        raise InputError(f'{config}: models_dir: it is not set; add models_dir = "models"')
-    return node, node.settings.models_dir
+    check_model_name(name)
+    return open_node(config), models_dir_of(config)
 
 
 def _announce(node: "Node", message: str) -> None:
+    from aiace_node.store.audit import login_name
     from aiace_node.store.events import record_event
 
     with node.store.write() as session:
-        record_event(session, "model", None, message, getpass.getuser())
+        record_event(session, "model", None, message, login_name())
     print(message)

@@ -1,17 +1,15 @@
 """`aiace-node qa`."""
 
-import getpass
 import json
 from collections import Counter
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from aiace_node.cli.export import export
-from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.options import DEFAULT_CONFIG, Config, Day, store_of
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 
@@ -31,10 +29,6 @@ app.command()(export)
 
 def _folder(meaning: str) -> Any:
     return typer.Option(exists=True, file_okay=False, metavar="DIR", help=meaning)
-
-
-def _day(meaning: str) -> Any:
-    return typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help=meaning)
 
 
 @app.command()
@@ -65,8 +59,8 @@ def report(
     out: Annotated[Path, typer.Option(help="The page; the CSV files go beside it.")] = Path(
         "qa-report.html"
     ),
-    since: Annotated[datetime | None, _day("Reviewed on or after this day.")] = None,
-    until: Annotated[datetime | None, _day("Reviewed on or before this day.")] = None,
+    since: Day = None,
+    until: Day = None,
     model_version: Annotated[str, typer.Option(help="A model's name, version, or both.")] = "",
     protocol: str = "",
     observer: str = "",
@@ -137,7 +131,7 @@ def cases(
     from aiace_node.qa.archive import load_cases
     from aiace_node.qa.report.stored import load_unpaired
 
-    store, _ = _open(config)
+    store = store_of(config)
     chosen = [case for case in load_cases(store) if not number or case.number in number]
     if unknown := set(number or ()) - {case.number for case in chosen}:
         raise InputError(f"there is no case {min(unknown)}")
@@ -170,9 +164,10 @@ def reference(
 ) -> None:
     """Choose an organ's reference shape, or several where its topology differs."""
     from aiace_node.qa.atlas import choose_references, load_references
+    from aiace_node.store.audit import login_name
 
-    store, _ = _open(config)
-    choose_references(store, organ, number or [], getpass.getuser())
+    store = store_of(config)
+    choose_references(store, organ, number or [], login_name())
     for each in load_references(store, organ):
         print(
             f"Shape of case {each.case_number}: {len(each.maps_mm)} cases registered, "

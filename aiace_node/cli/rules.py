@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aiace_node.cli.options import DEFAULT_CONFIG
+from aiace_node.cli.options import OptionalConfig, optional_settings
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 from aiace_node.resources import bundled
@@ -15,19 +15,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="List the routing rules, and try them on a scan.")
 
-RulesConfig = Annotated[
-    Path | None,
-    typer.Option(
-        "--config",
-        envvar="AIACE_CONFIG",
-        metavar="FILE",
-        help=f"The settings file. Without it: ./{DEFAULT_CONFIG}, or else the bundled rules.",
-    ),
-]
-
 
 @app.command("list")
-def list_rules(config: RulesConfig = None) -> None:
+def list_rules(config: OptionalConfig = None) -> None:
     """List the rules in the order in which they are tried."""
     rules, _ = _load(config)
     print_table(("Order", "Rule", "Does"), ((r.order, r.name, r.summary) for r in rules))
@@ -36,7 +26,7 @@ def list_rules(config: RulesConfig = None) -> None:
 @app.command("test")
 def try_rules(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of DICOM files.")],
-    config: RulesConfig = None,
+    config: OptionalConfig = None,
     calling_ae: Annotated[str, typer.Option(help="As if sent by this AE title.")] = "",
     called_ae: Annotated[str, typer.Option(help="As if sent to it; by default the node's.")] = "",
 ) -> None:
@@ -67,12 +57,11 @@ def _load(config: Path | None) -> tuple[list["Rule"], str]:
     """The rules, and the node's AE title."""
     from aiace_node.models.store import ModelStore
     from aiace_node.routing.rules import load_rules
-    from aiace_node.settings import Dicom, load_settings
+    from aiace_node.settings import Dicom
 
-    if config is None and not DEFAULT_CONFIG.exists():
+    if (settings := optional_settings(config)) is None:
         print("The bundled rules (give --config for your own)")
         return load_rules(bundled("routing_rules")), Dicom().ae_title
-    settings = load_settings(config or DEFAULT_CONFIG)
     rules = load_rules(settings.rules_dir, settings.destinations, ModelStore(settings.models_dir))
     print(f"The rules in {settings.rules_dir}")
     return rules, settings.dicom.ae_title

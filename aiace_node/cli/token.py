@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.options import DEFAULT_CONFIG, Config, store_of
+from aiace_node.cli.tables import print_table
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke access tokens.")
 
@@ -29,30 +30,24 @@ def create(
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Print a new token. It is stored hashed, so it cannot be shown again."""
-    from aiace_node.settings import load_settings
-    from aiace_node.store.database import open_store
     from aiace_node.store.tokens import create_token
 
-    print(create_token(open_store(load_settings(config)), name, role.value, days))
+    print(create_token(store_of(config), name, role.value, days))
 
 
 @app.command("list")
 def list_(config: Config = DEFAULT_CONFIG) -> None:
     """List the tokens, without their secrets."""
-    from rich.console import Console
-    from rich.table import Table
 
-    from aiace_node.settings import load_settings
-    from aiace_node.store.database import open_store
     from aiace_node.store.tokens import list_tokens
 
-    table = Table("Id", "Name", "Role", "Created", "Expires", "State", box=None, pad_edge=False)
-    for token in list_tokens(open_store(load_settings(config))):
+    rows = []
+    for token in list_tokens(store_of(config)):
         expired = token.expires_at <= datetime.now(UTC)
         state = "revoked" if token.revoked_at else "expired" if expired else "active"
         dates = [f"{time.astimezone():%Y-%m-%d}" for time in (token.created_at, token.expires_at)]
-        table.add_row(str(token.id), token.name, token.role, *dates, state)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+        rows.append((token.id, token.name, token.role, *dates, state))
+    print_table(("Id", "Name", "Role", "Created", "Expires", "State"), rows)
 
 
 @app.command()
@@ -64,9 +59,7 @@ def revoke(
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """End a name's tokens at once, and the browser sessions made from them."""
-    from aiace_node.settings import load_settings
-    from aiace_node.store.database import open_store
     from aiace_node.store.tokens import revoke_tokens
 
-    count = revoke_tokens(open_store(load_settings(config)), name, token_id)
+    count = revoke_tokens(store_of(config), name, token_id)
     print(f"Revoked {count} token{'s' * (count > 1)} of {name}.", file=sys.stderr)
