@@ -41,6 +41,7 @@ WEBHOOK_TEXTS = {
     "delayed": "A destination is not taking deliveries; they are still being tried.",
     "refused": "Images were refused; see `aiace-node jobs events`.",
     "reminder": "Series have been waiting for somebody for over a day; see the worklist.",
+    "worker_lost": "A worker fell silent during a job; see `aiace-node jobs workers`.",
     "low_disk": "The disk is nearly full.",
     "settings_refused": "A change to the settings was refused; run `aiace-node check`.",
     "restart_needed": "A change to the settings takes effect only after a restart.",

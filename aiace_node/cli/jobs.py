@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from aiace_node.cli.options import DEFAULT_CONFIG, Config
+from aiace_node.cli.options import DEFAULT_CONFIG, Config, store_of
 from aiace_node.cli.tables import print_table, printable
 from aiace_node.errors import InputError
 
 if TYPE_CHECKING:
-    from sqlalchemy.orm import Session
-
     from aiace_node.store.node import Node
     from aiace_node.store.tables import Event, Series
 
@@ -48,7 +46,7 @@ def list_(
 
     if unknown := set(states or ()) - set(get_args(State)):
         raise InputError(f"--state: {min(unknown)!r} is not one of {', '.join(get_args(State))}")
-    with _read(config) as session:
+    with store_of(config).read() as session:
         found = list_series(session, states=states or (), search=search, limit=limit)
     print_table(
         ["Series", "Received", "Patient", "Images", "Rule", "State", "Why"],
@@ -72,7 +70,7 @@ def show(series: SeriesName, config: Config = DEFAULT_CONFIG) -> None:
     """Explain one series: its state, jobs, results, deliveries and events."""
     from aiace_node.store.worklist import find_series_uid, history
 
-    with _read(config) as session:
+    with store_of(config).read() as session:
         past = history(session, find_series_uid(session, series))
     row = past.series
     _print(f"Series    {row.uid}")
@@ -106,7 +104,7 @@ def events(limit: Limit = 50, config: Config = DEFAULT_CONFIG) -> None:
     """List holds, failures, superseded results, and what people did about them."""
     from aiace_node.store.events import recent_events
 
-    with _read(config) as session:
+    with store_of(config).read() as session:
         found = recent_events(session, limit=limit)
     print_table(
         ["Series", "Time", "Event", "What"],
@@ -119,12 +117,34 @@ def left_out(limit: Limit = 50, config: Config = DEFAULT_CONFIG) -> None:
     """List the objects that were accepted but are of no use here, such as dose reports."""
     from aiace_node.store import worklist
 
-    with _read(config) as session:
+    with store_of(config).read() as session:
         found = worklist.left_out(session, limit=limit)
     print_table(
         ["Series", "Received", "Source", "What"],
         ([o.series_uid[-_UID_END:], _time(o.received_at), o.source, o.note] for o in found),
     )
+
+
+@app.command()
+def workers(config: Config = DEFAULT_CONFIG) -> None:
+    """List the workers of the past week, and what each is doing."""
+    from aiace_node.settings import load_settings
+    from aiace_node.store.database import open_store
+    from aiace_node.store.workers import seconds_silent
+
+    store = open_store(settings := load_settings(config))
+    if not store.is_shared:
+        raise InputError("without database_url, the only worker is the one that `serve` runs")
+    taken = store.dbos.list_workflows(status="PENDING", queue_name="segment", load_input=False)
+    doing = {task.executor_id: task.workflow_id.replace("segment-", "job ") for task in taken}
+    with store.read() as session:
+        silent = seconds_silent(session)
+    limit_s = settings.workers.takeover_seconds
+    rows = [
+        (name, doing.get(name, "idle") if s < limit_s else "lost", f"{max(s, 0):.0f} s ago")
+        for name, s in silent.items()
+    ]
+    print_table(("Worker", "State", "Last seen"), rows)
 
 
 @app.command()
@@ -166,14 +186,6 @@ def run(
     from aiace_node.pipeline import actions
 
     _report(actions.run_with_rule(*_find(config, series), rule, _actor(by)))
-
-
-def _read(config: Path) -> "Session":
-    """Without the rules, so that a mistake in one does not keep anybody from looking."""
-    from aiace_node.settings import load_settings
-    from aiace_node.store.database import open_store
-
-    return open_store(load_settings(config)).read()
 
 
 def _find(config: Path, name: str) -> tuple["Node", str]:

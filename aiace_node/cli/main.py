@@ -14,6 +14,7 @@ from aiace_node.errors import InputError
 # --help imports them all, so they import whatever is slow inside the command.
 COMMANDS: dict[str, str] = {
     "serve": "serve:serve",
+    "worker": "serve:worker",
     "jobs": "jobs:app",
     "demo": "demo:demo",
     "init": "init:init",

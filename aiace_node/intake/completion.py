@@ -3,17 +3,20 @@
 import logging
 import threading
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from typing import NoReturn
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from aiace_node.dicom.series import Problem, Slice, check_series
+from aiace_node.intake.transfer import Transfer
 from aiace_node.routing.matching import Routing, route
 from aiace_node.routing.rules import Rule
 from aiace_node.store.ct import slices_of
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
+from aiace_node.store.patience import patiently
 from aiace_node.store.results import start_deliveries
 from aiace_node.store.series import EXPIRED, changing, current_job
 from aiace_node.store.tables import Arrival, Job, Series, now
@@ -26,6 +29,7 @@ RETRY_SECONDS = 5
 
 def judge_forever(node: Node, transfer_ended: threading.Event) -> NoReturn:
     """Sleeps until the next quiet time ends. Set `transfer_ended` when there may be a new one."""
+    patiently(lambda: restart_quiet_times(node))
     while True:
         transfer_ended.clear()
         try:
@@ -34,6 +38,17 @@ def judge_forever(node: Node, transfer_ended: threading.Event) -> NoReturn:
             log.exception("cannot judge quiet series; trying again in %d s", RETRY_SECONDS)
             wait_s = RETRY_SECONDS
         transfer_ended.wait(wait_s)
+
+
+def restart_quiet_times(node: Node) -> None:
+    """Time in which the node did not listen says nothing of whether a sender had more."""
+    with node.store.write() as session:
+        for series in session.scalars(select(Series).where(Series.quiet_at.is_not(None))):
+            _restart_quiet_time(node, series)
+
+
+def _restart_quiet_time(node: Node, series: Series) -> None:
+    series.quiet_at = now() + timedelta(seconds=node.settings.quiet_seconds(series.source))
 
 
 def judge_quiet_series(node: Node) -> float | None:
@@ -48,7 +63,11 @@ def judge_quiet_series(node: Node) -> float | None:
             return wait_s
         with node.store.write() as session, changing(session, due.uid) as series:
             # A sender may have come back since the read.
-            if series.quiet_at == due.quiet_at:
+            if series.quiet_at != due.quiet_at:
+                continue
+            if any(uid == series.uid for uid, _ in list(Transfer.unrecorded_losses)):
+                _restart_quiet_time(node, series)
+            else:
                 judge(node, session, series)
 
 
@@ -124,14 +143,17 @@ def unmended_fault(arrivals: Sequence[Arrival], image_uids: Collection[str]) -> 
     """The fault of a broken transfer that later, clean ones have not made up for.
 
     A transfer that merely ran beside the broken one proves nothing, and nor does one that repeats
-    a few images.
+    a few images, unless it is the very last one: its sender never heard that we had stored it.
     """
+    cut_short = sorted((a for a in arrivals if a.fault and a.image_uids), key=lambda a: a.last_at)
+    unconfirmed = set(cut_short[-1].image_uids[-1:]) if cut_short else None
     for broken in (arrival for arrival in arrivals if arrival.fault):
         later = [a for a in arrivals if not a.fault and a.first_at >= broken.last_at]
         sent = {uid for arrival in later for uid in arrival.image_uids}
         new_images = sum(arrival.new_images for arrival in later)
         sent_all_again = sent.issuperset(image_uids) and len(sent) > new_images
         carried_on = new_images > 0 or (bool(sent) and sent.issuperset(broken.image_uids))
+        carried_on |= sent == unconfirmed
         nothing_lost = all(uid in image_uids for uid in broken.lost_uids)
         if not (sent_all_again or (carried_on and nothing_lost)):
             return broken.fault

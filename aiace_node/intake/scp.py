@@ -109,6 +109,7 @@ class _Connection(RequestHandler):
 
     server: Listener
     _transfer: Transfer | None = None
+    _asked_for_release = False
     _certified_names: set[str]
 
     def handle(self) -> None:
@@ -209,8 +210,12 @@ class _Connection(RequestHandler):
         disk first."""
         is_release = isinstance(event.primitive, A_RELEASE)  # type: ignore[attr-defined]
         if self._transfer and is_release and link.unfinished_object(event.assoc) is None:
-            with suppress(OSError, SQLAlchemyError):  # `_finish` tries again.
+            self._asked_for_release = True
+            try:
                 self._transfer.close()
+            except (OSError, SQLAlchemyError):  # `_finish` tries again, unless we crash first.
+                with suppress(OSError):
+                    self.request.shutdown(socket.SHUT_RDWR)
             self.server.transfer_ended.set()
 
     def _finish(self, transfer: Transfer, association: Association) -> None:
@@ -221,7 +226,7 @@ class _Connection(RequestHandler):
             part = part or b""
         if part is not None:
             transfer.lose(part, fault)
-        is_clean = association.is_released and part is None
+        is_clean = self._asked_for_release and part is None
         try:
             transfer.close_patiently(None if is_clean else fault)
         finally:

@@ -6,17 +6,16 @@ leaves for that series meanwhile, and a crash is known afterwards for what it wa
 """
 
 import logging
-import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from io import BytesIO
+from typing import ClassVar
 
 import pydicom
 from pydicom.uid import CTImageStorage
 from sqlalchemy import delete, select
-from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from aiace_node.dicom.elements import DicomError
@@ -26,6 +25,7 @@ from aiace_node.intake.index import Comparisons, Spooled, index_others, index_sl
 from aiace_node.store import audit, spool
 from aiace_node.store.database import Store
 from aiace_node.store.events import record_event
+from aiace_node.store.patience import patiently, will_pass
 from aiace_node.store.series import changing, current_job
 from aiace_node.store.tables import Arrival, OpenTransfer, ReceivedObject, Series, now
 
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 MAX_OBJECT_BYTES = 512 * 2**20
 BATCH_OBJECTS = 500
-RETRY_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,9 @@ class Sender:
 
 class Transfer:
     """Used by one thread at a time. It leaves no trace until something arrives."""
+
+    unrecorded_losses: ClassVar[set[tuple[str, str]]] = set()
+    """Series UID and folder, from `lose` until `close`. On a full disk, only we know of them."""
 
     def __init__(
         self, store: Store, sender: Sender, folder: str | None = None, *, reserve_gb: float = 0
@@ -64,7 +66,7 @@ class Transfer:
 
     def receive(self, data: bytes) -> None:
         """Returns once the object is safe on disk. If it raises, tell `lose` or try again."""
-        header = read_header(data, digest=False)
+        header = read_header(data)
         is_new_series = header.is_slice and header.series_uid not in self._last_at
         if is_new_series or not self._files:
             self._announce(header)
@@ -88,6 +90,7 @@ class Transfer:
         sop_class_uid, sop_instance_uid, series_uid = _identify(data)
         if sop_class_uid in ("", CTImageStorage):
             self._lost[series_uid if is_uid(series_uid) else None].append((sop_instance_uid, why))
+            self.unrecorded_losses.add((series_uid, self._folder))
         self._refusals.append(why)
 
     def close(self, fault: str | None = None) -> None:
@@ -102,18 +105,15 @@ class Transfer:
                 message = f"{len(self._refusals)} object(s) from {self._sender.source} not stored."
                 record_event(session, "refused", None, f"{message} {self._refusals[0]}")
             session.execute(delete(OpenTransfer).where(OpenTransfer.folder == self._folder))
+        losses = self.unrecorded_losses
+        losses -= {loss for loss in list(losses) if loss[1] == self._folder}
         spool.remove_if_empty(self._store.path(self._folder))
         log.info("%s: %d objects, %s", self._sender.source, self._files, fault or "ended cleanly")
         self._files, self._last_at, self._refusals = 0, {}, []
 
     def close_patiently(self, fault: str | None = None) -> None:
         """`close`, waiting out a full disk. Until then its series stay as being received."""
-        while True:
-            try:
-                return self.close(fault)
-            except (OSError, OperationalError):
-                log.exception("cannot record the end of a transfer; trying again")
-                time.sleep(RETRY_SECONDS)
+        patiently(lambda: self.close(fault), OSError)
 
     def _announce(self, header: ImageHeader) -> None:
         with self._store.write() as session:
@@ -139,7 +139,7 @@ class Transfer:
             session.merge(Arrival(series_uid=uid, transfer=self._folder))
 
     def _close_arrival(self, session: Session, uid: str, fault: str | None) -> None:
-        if uid not in self._last_at:
+        if uid not in self._last_at or not session.get(Arrival, (uid, self._folder)):
             self._open_arrival(session, uid, None)
         with changing(session, uid) as series:
             arrival = session.get_one(Arrival, (uid, self._folder))
@@ -160,6 +160,11 @@ class Transfer:
     def _index(self) -> None:
         if not self._unindexed:
             return
+        # A commit can succeed and its answer be lost. A file is no repeat of its own row.
+        with self._store.read() as session:
+            ours = ReceivedObject.path.in_(file.path for file in self._unindexed)
+            indexed = set(session.scalars(select(ReceivedObject.path).where(ours)))
+        self._unindexed = [file for file in self._unindexed if file.path not in indexed]
         slices: defaultdict[str, list[Spooled]] = defaultdict(list)
         for file in self._unindexed:
             if file.header.is_slice:
@@ -192,7 +197,10 @@ class Transfer:
             try:
                 transfer._take_stock()
                 transfer.close("The node stopped during the transfer.")
-            except Exception:  # Its series stay as being received; the others need not suffer.
+            except Exception as error:
+                if will_pass(error):
+                    raise
+                # Its series stay as being received; the others need not suffer.
                 log.exception("cannot recover the transfer in %s", row.folder)
 
     def _take_stock(self) -> None:
@@ -208,7 +216,7 @@ class Transfer:
             file = self._store.path(path)
             try:
                 if file.stem.endswith(f"-{file.stat().st_size}"):
-                    self._unindexed.append(Spooled(path, read_header(file, digest=False)))
+                    self._unindexed.append(Spooled(path, read_header(file)))
                     continue
             except DicomError:
                 pass

@@ -1,11 +1,11 @@
 """The durable job that pairs and measures a returned structure set."""
 
-from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from aiace_node.qa.pairing import close, follow_up, new_return, settle
 from aiace_node.qa.records import Review
 from aiace_node.store.node import Node
+from aiace_node.store.patience import will_pass
 from aiace_node.store.qa import QaReturn
 from aiace_node.store.tables import ReceivedObject
 from aiace_node.store.tasks import enqueue
@@ -30,9 +30,9 @@ def submit_review(session: Session, adjusted: bytes | str, review: Review) -> in
 def measure_review(node: Node, return_id: int, _received_ms: int = 0) -> None:
     try:
         row = settle(node.store, node.settings.qa, return_id)
-    except OperationalError:
-        raise  # the worker waits out the database's own trouble
     except Exception as error:
+        if will_pass(error):
+            raise  # The worker waits it out.
         # A set that cannot be measured must be listed, not left waiting for ever.
         with node.store.read() as session:
             row = session.get_one(QaReturn, return_id)

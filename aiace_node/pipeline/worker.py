@@ -6,21 +6,24 @@ step of its workflow. So a workflow that one release left unfinished can be run 
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from dbos import DBOS, DBOSPortableJSONSerializer
-from sqlalchemy.exc import OperationalError
+from dbos import error as dbos_error
 
 from aiace_node.errors import InputError
 from aiace_node.pipeline.deliver import deliver
+from aiace_node.pipeline.oversight import Overseer
 from aiace_node.pipeline.qa import measure_received, measure_review
 from aiace_node.pipeline.segment import MAX_ATTEMPTS, segment, warm_segmenter
-from aiace_node.store import presence
 from aiace_node.store.database import APPLICATION
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
+from aiace_node.store.patience import patiently
 from aiace_node.store.tasks import QUEUES, Task
+from aiace_node.store.workers import show_life
 
 log = logging.getLogger(__name__)
 
@@ -39,40 +42,55 @@ _SLOT_FREED_SECONDS = 0.03
 
 
 @contextmanager
-def working(node: Node, executor_id: str) -> Iterator[None]:
-    """Run tasks in the background. On entry, those that `executor_id` left unfinished resume."""
+def working(node: Node, name: str, queues: Collection[str]) -> Iterator[Overseer]:
+    """Run tasks in the background. On entry, those that the worker `name` left unfinished resume.
+
+    Keep the overseer running for as long as the block does.
+    """
     DBOS(
         config={
             "name": APPLICATION,
-            "system_database_url": node.store.engine.url.render_as_string(hide_password=False),
+            "system_database_url": node.store.engine.url.render_as_string(),
             "system_database_engine": node.store.engine,
             "application_version": WORKFLOW_VERSION,
-            "executor_id": executor_id,
+            "executor_id": name,
             "serializer": DBOSPortableJSONSerializer(),
             "log_level": "WARNING",
         }
     )
-    running: set[object] = set()
-    for name, function in TASKS.items():
-        _register(node, name, function, running)
+    running: dict[str, float] = {}
+    loading = threading.Thread(target=_load_models, args=(node,), daemon=True)
+    for task, function in TASKS.items():
+        _register(node, task, function, running, loading)
+    if "segment" in queues:
+        loading.start()
+    if node.store.is_shared:
+        show_life(node.store, name)
+    DBOS.listen_queues(list(queues))
     DBOS.launch()
     DBOS.register_queue("segment", worker_concurrency=1)
     DBOS.register_queue("deliver", partition_concurrency=1)
     DBOS.register_queue("qa", global_concurrency=1)
-    threading.Thread(target=_answer_bell, args=(node,), daemon=True).start()
-    threading.Thread(target=_load_models, args=(node,), daemon=True).start()
-    yield
+    threading.Thread(target=_answer_bell, args=(node, queues), daemon=True).start()
+    log.info("worker %s takes from: %s", name, ", ".join(sorted(queues)))
+    yield Overseer(node, name, running)
     DBOS.destroy(workflow_completion_timeout_sec=STOP_GRACE_SECONDS if running else 0)
 
 
-def _register(node: Node, name: Task, function: Callable[..., None], running: set[object]) -> None:
-    # Only the database's own trouble, such as a full disk, gets this far; it is waited out.
-    @DBOS.step(name=name, retries_allowed=True, max_attempts=10_000, max_interval_seconds=30)
+def _register(
+    node: Node,
+    name: Task,
+    function: Callable[..., None],
+    running: dict[str, float],
+    loading: threading.Thread,
+) -> None:
+    # Not DBOS's retries: it records each one, which it cannot do on a full disk.
+    @DBOS.step(name=name)
     def step(*ids: int) -> None:
+        if name == "segment":
+            loading.join()  # A worker that dies while it starts must not count against the series.
         try:
-            function(node, *ids)
-        except OperationalError:
-            raise
+            patiently(lambda: function(node, *ids))
         except Exception as error:
             log.exception("task %s %s failed", name, ids)
             with node.store.write() as session:
@@ -81,18 +99,23 @@ def _register(node: Node, name: Task, function: Callable[..., None], running: se
     # A job counts its own attempts, and a delivery is no cause of crashes, so must outlive them.
     @DBOS.workflow(name=name, max_recovery_attempts=MAX_ATTEMPTS if QUEUES[name] == "qa" else None)
     def workflow(*ids: int) -> None:
-        running.add((name, ids))
+        running[task := str(DBOS.workflow_id)] = time.monotonic()
         try:
             step(*ids)
         finally:
-            running.discard((name, ids))
-            threading.Timer(_SLOT_FREED_SECONDS, presence.ring, [node.store.data_dir]).start()
+            running.pop(task, None)
+            threading.Timer(_SLOT_FREED_SECONDS, _wake, [[QUEUES[name]]]).start()
 
 
-def _answer_bell(node: Node) -> None:
+def _answer_bell(node: Node, queues: Collection[str]) -> None:
     """Queues poll once a second, which costs nothing; the bell makes them prompt."""
-    for _ in presence.rings(node.store.data_dir):
-        for queue in set(QUEUES.values()):
+    for _ in node.store.rings():
+        _wake(queues)
+
+
+def _wake(queues: Collection[str]) -> None:
+    with suppress(dbos_error.DBOSException):  # The worker is stopping.
+        for queue in queues:
             DBOS.wake_queue(queue)
 
 

@@ -1,14 +1,18 @@
 """What each of the node's processes does, from its start until SIGTERM."""
 
 import ctypes
+import itertools
 import logging
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from aiace_node.errors import InputError
 from aiace_node.intake.completion import judge_forever
@@ -24,6 +28,9 @@ from aiace_node.store import pause, presence
 from aiace_node.store.database import open_store
 from aiace_node.store.live import LiveSettings
 from aiace_node.store.node import Node
+from aiace_node.store.patience import patiently
+from aiace_node.store.tasks import QUEUES
+from aiace_node.store.workers import NODES_OWN
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +42,7 @@ def receive(node: Node) -> None:
     data_dir, dicom = node.settings.data_dir, node.settings.dicom
     transfer_ended = threading.Event()
     with presence.exclusive(data_dir, "receiver"):
-        Transfer.recover_all(node.store)
+        patiently(lambda: Transfer.recover_all(node.store))
         listener = Listener(node, transfer_ended, beat)
         _in_background(lambda: listener.serve_forever(poll_interval=0.2))
         _in_background(lambda: judge_forever(node, transfer_ended))
@@ -49,10 +56,41 @@ def receive(node: Node) -> None:
 
 
 def work(node: Node) -> None:
-    data_dir = node.settings.data_dir
-    # Two processes with one executor id would take over each other's running jobs.
-    with presence.exclusive(data_dir, "worker"), working(node, "main"):
+    queues = set(QUEUES.values())
+    if not node.settings.workers.segment_on_node:
+        queues.remove("segment")
+    # Two processes with one name would take over each other's running jobs.
+    with presence.exclusive(node.settings.data_dir, "worker"):
+        _work_as(node, NODES_OWN, queues)
+
+
+def work_elsewhere(node: Node) -> None:
+    """It only segments: destinations know the node's address, and their folders are the node's.
+
+    It takes its machine's first free name, so that after a crash it resumes its own job at once.
+    """
+    with ExitStack() as stack:
+        for number in itertools.count(1):
+            name = f"{socket.gethostname()}-{number}"
+            with suppress(BlockingIOError):
+                lock = presence.exclusive(node.settings.data_dir, f"worker-{name}", wait=False)
+                stack.enter_context(lock)
+                break
+        _work_as(node, name, {"segment"})
+
+
+def _work_as(node: Node, name: str, queues: set[str]) -> None:
+    with working(node, name, queues) as overseer:
+        _in_background(overseer.oversee_forever)
         _wait_for_sigterm(beat)
+
+
+def _wait_for_nodes_folder(data_dir: Path) -> None:
+    """A worker that made itself an empty one would fail every job."""
+    if not presence.was_held(data_dir, "serve"):
+        log.warning("waiting for the node's data folder to be mounted at %s", data_dir)
+    while not presence.was_held(data_dir, "serve"):
+        time.sleep(0.5)
 
 
 def serve_web(node: Node) -> None:
@@ -61,7 +99,9 @@ def serve_web(node: Node) -> None:
     run(node, beat)
 
 
-ROLES = {"receiver": receive, "worker": work, "web": serve_web}
+NODE_ROLES = {"receiver": receive, "worker": work, "web": serve_web}
+EXTRA_WORKER = "extra-worker"
+ROLES = {**NODE_ROLES, EXTRA_WORKER: work_elsewhere}
 
 
 def run_role(role: str, live: LiveSettings) -> None:
@@ -72,12 +112,13 @@ def run_role(role: str, live: LiveSettings) -> None:
     reload = threading.Event()
     signal.signal(signal.SIGHUP, lambda *_: reload.set())
     start_logging()
-    if role == "worker":
+    if role in ("worker", EXTRA_WORKER):
         _prepare_for_jobs()
     _in_background(_exit_with_parent)
     lifetime = ExitStack()  # Never closed, so that a restore waits for our last thread.
     code = 0
     try:
+        _wait_for_nodes_folder(live.settings.data_dir)
         lifetime.enter_context(pause.at_work(live.settings.data_dir))
         node = Node(open_store(live.settings), live.settings, live.rules)
         node.checked_models, node.change_is_refused = live.models, live.is_refused

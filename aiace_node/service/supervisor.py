@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from ctypes import c_uint64
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from aiace_node.errors import InputError
 from aiace_node.pipeline.worker import STOP_GRACE_SECONDS
 from aiace_node.service import health
 from aiace_node.service.logs import start_logging
-from aiace_node.service.processes import ROLES, run_role
+from aiace_node.service.processes import EXTRA_WORKER, NODE_ROLES, run_role
 from aiace_node.store import presence
 from aiace_node.store.database import open_store
 from aiace_node.store.live import LiveSettings
@@ -85,17 +86,33 @@ def serve(settings_path: Path) -> None:
     start_logging()
     live = LiveSettings(settings_path)
     open_store(live.settings).engine.dispose()  # A connection must not cross a fork.
-    stop, hung_up = threading.Event(), threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
-    children = [_Child(role) for role in ROLES]
     with ExitStack() as stack:
         try:
             stack.enter_context(presence.exclusive(live.settings.data_dir, "serve", wait=False))
         except BlockingIOError:
             raise InputError(f"data_dir: another node is using {live.settings.data_dir}") from None
-        stack.callback(_stop, children)
+        _supervise(live, NODE_ROLES)
+
+
+def lend_a_worker(settings_path: Path) -> None:
+    """`aiace-node worker`: as `serve`, with one child that segments for a node elsewhere."""
+    start_logging()
+    live = LiveSettings(settings_path)
+    if not live.settings.database_url:
+        raise InputError(
+            f"{settings_path}: database_url: is required for more workers, since SQLite cannot be"
+            " shared between machines; `serve` has a worker of its own"
+        )
+    _supervise(live, [EXTRA_WORKER])
+
+
+def _supervise(live: LiveSettings, roles: Iterable[str]) -> None:
+    stop, hung_up = threading.Event(), threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
+    children = [_Child(role) for role in roles]
+    try:
         while not stop.is_set():
             for child in children:
                 child.keep_running(live)
@@ -106,6 +123,8 @@ def serve(settings_path: Path) -> None:
             live.look()
             _tell_systemd(children)
             wait([child.process.sentinel for child in children if child.process], _TICK_SECONDS)
+    finally:
+        _stop(children)
 
 
 def _pass_on_sighup(children: list[_Child]) -> None:

@@ -45,6 +45,10 @@ class Store:
         """Rows hold paths relative to the data folder, so that it can be moved or shared."""
         return self.data_dir / stored
 
+    def is_mounted(self) -> bool:
+        """Whether the data folder is still the one that was opened."""
+        return presence.was_held(self.data_dir, "migration")
+
     def read(self) -> Session:
         """For `with`. It never waits for a writer, and its rows stay usable afterwards."""
         return Session(self._reader)

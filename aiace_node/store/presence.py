@@ -42,6 +42,11 @@ def is_ready(data_dir: Path, role: str) -> bool:
     return False
 
 
+def was_held(data_dir: Path, name: str) -> bool:
+    """Whether anybody ever took this lock. Not so in the empty folder under an unmounted share."""
+    return (data_dir / "run" / f"{name}.lock").exists()
+
+
 def ring(data_dir: Path) -> None:
     """Tell this machine's worker that there is a task. Unheard, it is found by the next poll."""
     with suppress(OSError):

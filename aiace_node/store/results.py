@@ -1,6 +1,7 @@
 """Keeping the structure sets that we write, letting them go out, and calling them back."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -34,16 +35,19 @@ def save_files(
     write: Callable[[Holes], bytes],
 ) -> SavedFiles:
     """Put a new structure set on disk, in each form that `send_to` needs. Call it outside any
-    transaction, and then `add_accepted`."""
+    transaction, and then `add_accepted`. If it raises, it leaves no file."""
     if unknown := set(send_to) - set(settings.destinations):
         raise InputError(f"the settings have no destination {min(unknown)!r}")
     styles = {name: settings.destinations[name].holes for name in send_to}
     folder = f"results/{now():%Y-%m}"
     spool.make_folder(store.path(folder))
     paths: dict[Holes, str] = {}
-    for holes in {"keyhole", *styles.values()}:
-        paths[holes] = f"{folder}/{sop_instance_uid}-{holes}.dcm"
-        spool.write_new(store.path(paths[holes]), write(holes))
+    with ExitStack() as undo:
+        for holes in {"keyhole", *styles.values()}:
+            paths[holes] = f"{folder}/{sop_instance_uid}-{holes}.dcm"
+            undo.callback(store.path(paths[holes]).unlink, missing_ok=True)
+            spool.write_new(store.path(paths[holes]), write(holes))
+        undo.pop_all()
     by_destination = {name: paths[holes] for name, holes in styles.items()}
     return SavedFiles(sop_instance_uid, label, paths["keyhole"], by_destination)
 
