@@ -5,15 +5,19 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from aiace_node.errors import InputError
-from aiace_node.toml_file import LocalPath, Table
+from aiace_node.toml_file import Table, from_the_files_folder
 
 # Forward secrecy and authenticated encryption only, as BCP 195 asks. TLS 1.3 has no others.
 _TLS_1_2_CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20"
+
+
+LinkedPath = Annotated[Path, AfterValidator(from_the_files_folder)]
+"""Its links are followed at each use, since some tools renew a certificate by turning one."""
 
 
 class TlsError(InputError, ValueError):
@@ -23,8 +27,8 @@ class TlsError(InputError, ValueError):
 class Tls(Table):
     """The node's own certificate. The files are read again when they change."""
 
-    certificate: LocalPath
-    key: LocalPath
+    certificate: LinkedPath
+    key: LinkedPath
 
     def server_context(self) -> ssl.SSLContext:
         return _current(ssl.PROTOCOL_TLS_SERVER, self.certificate, self.key, None)
@@ -65,7 +69,7 @@ class Tls(Table):
 class MutualTls(Tls):
     """Both ends show a certificate, as DICOM's secure profiles have it."""
 
-    trusted: LocalPath
+    trusted: LinkedPath
     """Certificate authorities, or the peers' own certificates, one after another."""
 
     def server_context(self) -> ssl.SSLContext:
@@ -94,7 +98,8 @@ def explain(error: OSError) -> str:
 
 def _current(protocol: int, certificate: Path, key: Path, trusted: Path | None) -> ssl.SSLContext:
     try:
-        stamps = tuple(path.stat().st_ctime_ns for path in (certificate, key, trusted) if path)
+        files = [path.stat() for path in (certificate, key, trusted) if path]
+        stamps = tuple(stamp for file in files for stamp in (file.st_ino, file.st_ctime_ns))
         return _load(protocol, certificate, key, trusted, stamps)
     except OSError as error:
         raise TlsError(f"{error.filename} cannot be read: {error.strerror}") from None

@@ -61,9 +61,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(by_lower_case.values())}" if by_lower_case else "there are none"
 
 
-def _from_the_files_folder(path: Path, info: ValidationInfo) -> Path:
+def from_the_files_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context["folder"] if info.context else Path()
-    return (folder / path.expanduser()).resolve()
+    return (folder / path.expanduser()).absolute()
 
 
 def _not_blank(value: Any) -> Any:
@@ -72,7 +72,12 @@ def _not_blank(value: Any) -> Any:
     return value
 
 
-LocalPath = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_from_the_files_folder)]
+LocalPath = Annotated[
+    Path,
+    BeforeValidator(_not_blank),
+    AfterValidator(from_the_files_folder),
+    AfterValidator(lambda path: path.resolve()),
+]
 """A path that, if relative, starts at the folder of the file that names it."""
 
 ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)

@@ -108,10 +108,17 @@ class _Attempt:
             # Not before the destination has answered: one that is down would cost this every try.
             file = self._segmentation(path) if destination.format == "seg" else path
             self.check_input(about_to_send=True)
-            send(file, header)
-        with self._locked() as (session, _, delivery):
             kind = UID(header.sop_class_uid).name.removesuffix(" Storage")
-            self._audit(session, delivery, f"{kind} {header.sop_instance_uid}")
+            what = f"{kind} {header.sop_instance_uid}"
+            try:
+                send(file, header)
+            except SendError as error:
+                if not isinstance(error, RefusedError):
+                    with store.write() as session:
+                        self._audit(session, delivery, f"{what}, unconfirmed,")
+                raise
+        with self._locked() as (session, _, delivery):
+            self._audit(session, delivery, what)
             delivery.state, delivery.sent_at, delivery.next_try_at = "sent", now(), None
             delivery.attempts, delivery.error = delivery.attempts + 1, ""
         log.info("series %s: sent to %s", self.series_uid, delivery.destination)
@@ -134,8 +141,6 @@ class _Attempt:
                 return
             delivery.attempts, delivery.error = delivery.attempts + 1, cause
             delivery.may_have_arrived &= not never_arrived
-            if delivery.may_have_arrived:
-                self._audit(session, delivery, "Contours, unconfirmed,")
             delivery.failing_since = delivery.failing_since or now()
             patience = timedelta(hours=destination.retry_hours if destination else 0)
             name = delivery.destination

@@ -1,6 +1,5 @@
 """DICOM over TLS, in and out, against DCMTK."""
 
-import shutil
 import socket
 import ssl
 import struct
@@ -94,11 +93,12 @@ def test_a_source_can_be_let_off_tls_or_tied_to_one_name(stepped, keys, call):
 
 
 def test_trusting_a_peers_own_certificate_takes_no_restart(stepped, keys, call):
-    shutil.copyfile(keys / "ct1.crt", keys / "peers.crt")
+    (keys / "peers.crt").symlink_to("ct1.crt")
     secure(stepped, pair(keys, "node", trusted="peers"))
     assert call("echoscu", *tls_options(keys, "ct1"))
     assert not call("echoscu", *tls_options(keys, "stranger"))
-    shutil.copyfile(keys / "stranger.crt", keys / "peers.crt")
+    (keys / "peers.crt").unlink()
+    (keys / "peers.crt").symlink_to("stranger.crt")
     assert call("echoscu", *tls_options(keys, "stranger"))
     assert not call("echoscu", *tls_options(keys, "ct1"))
 

@@ -6,6 +6,7 @@ from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, JPEGLSLossless
 from aiace_node.dicom.header import read_header
 from aiace_node.pipeline import actions, senders
 from aiace_node.pipeline.deliver import REPORT_AFTER_ATTEMPTS, deliver, wait_seconds
+from aiace_node.store import audit
 from tests.node import PlanningSystem, referenced_series
 from tests.programs import free_port
 from tests.synthetic import make_series, phantom
@@ -79,6 +80,9 @@ def test_after_a_lost_answer_the_same_uid_is_sent_again(stepped):
     stepped.tps.answer = lambda _: 0
     stepped.deliver(uid)
     assert [d.SOPInstanceUID for d in stepped.tps.structure_sets(uid)] == seen
+    with stepped.store.read() as session:
+        trail = [entry.detail for entry, _ in audit.search(session, series=uid, action="sent")]
+    assert trail == [f"RT Structure Set {seen[0]}{how} to tps" for how in (", unconfirmed,", "")]
 
 
 def test_the_associations_own_thread_cannot_take_a_response(stepped):

@@ -134,7 +134,10 @@ def test_the_trail_says_who_did_what(node, cli):
         ]
     )
     assert trail("--series", uid[-12:]) == entries
-    assert trail("--since", entries[0]["time"][:10], "--series", uid) == entries
+    assert (
+        trail("--since", entries[0]["time"][:10], "--until", "9999-12-31", "--series", uid)
+        == entries
+    )
     assert trail("--until", "2000-01-01") == trail("--series", "%") == []
     assert re.search(
         "physicist +granted +editor token for Doctor", cli("audit", "--config", node.config).out

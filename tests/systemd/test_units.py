@@ -69,6 +69,16 @@ def test_the_units_commands_exist(cli):
         assert cli(*command.replace("%i", "0").split(), "--help").code == 0, command
 
 
+def test_the_command_runs_as_the_account_with_its_settings_and_keeps_who_asked(root):
+    wrapper = (root / "usr" / "local" / "bin" / "aiace-node").read_text()
+    wrapper = wrapper.replace("-u aiace", "-u nobody")
+    wrapper = wrapper.replace("/opt/aiace-node/bin/aiace-node", "sh")
+    ask = ["-c", 'echo "$(id -un) $SUDO_USER $AIACE_CONFIG"']
+    environment = {"PATH": "/usr/bin:/bin", "SUDO_USER": "physicist"}
+    done = run("sh", "-c", wrapper, "aiace-node", *ask, env=environment)
+    assert done.stdout == "nobody physicist /etc/aiace-node/aiace-node.toml\n"
+
+
 def test_the_data_is_the_accounts_alone_and_a_second_run_keeps_the_settings(root):
     (uid,) = re.findall(r"(?m)^aiace:x:(\d+)", (root / "etc" / "passwd").read_text())
     config = root / "etc" / "aiace-node" / "aiace-node.toml"
