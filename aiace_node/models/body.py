@@ -1,17 +1,21 @@
 """External: the patient's outline, without couch, mask or headrest, by classical means.
 
 Tissue is what is dense and thick. Shells (couch skins, thermoplastic, blankets, wires) are thin,
-foam is light, and a solid board is straight, even, and wider than what lies on it.
+foam is light, and a solid board is straight, even, and ends in square corners.
 """
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from aiace_node.geometry.image import Grid, Image, Mask
+from aiace_node.geometry.image import Floats, Grid, Image, Mask
 from aiace_node.geometry.keyhole import nesting_depths
+from aiace_node.geometry.raster import rasterise_slice
 from aiace_node.geometry.structure import Contours, Polygon
 from aiace_node.geometry.trace import trace_slice
+from aiace_node.models.boards import boards_within
+from aiace_node.models.field_of_view import FieldOfView, field_of_view
 
 Hounsfield = NDArray[np.int16]
 
@@ -23,6 +27,9 @@ DENSE_HU = -250
 ROOM_AIR_HU = -850
 SOFT_TISSUE_HU = -170, 100
 LUNG_HU = -940
+USUAL_LUNG_HU = -900
+"""A lung's median is above this even on a deep breath; a couch's foam is mostly below."""
+OPEN_AIR_HU = -960
 SHELL_MM = 5.0
 LIMB_MM = 20.0
 OPENING_MM = 14.0
@@ -41,7 +48,31 @@ _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0
 
 def body_outline(ct: Image) -> Contours:
     """Outlines without holes, so lungs, airways and bowel gas are inside. Arms are included."""
-    small = _average_down(ct)
+    small, view = _average_down(ct), field_of_view(ct)
+    contours = _outline(small, view)
+    boards = [board for board in boards_within(contours, small) if board.is_even]
+    for board in boards:
+        small.voxels[board.index][rasterise_slice([board.corners], small.grid)] = _AIR_HU
+    return _outline(small, view) if boards else contours
+
+
+def body_remark(ct: Image, body: Contours) -> str:
+    """What makes External unfit for a dose calculation as it stands; empty if nothing does."""
+    drawn = np.flatnonzero([z_mm in body for z_mm in ct.grid.z_mm.tolist()])
+    counts = {
+        "Cut off by the field of view": field_of_view(ct).cut_slices(body),
+        "May include a board": len({board.index for board in boards_within(body, ct)}),
+        "Missing": int((np.diff(drawn) - 1).sum()),
+    }
+    return "; ".join(
+        f"{what} on {count} slice{'s' * (count > 1)}" for what, count in counts.items() if count
+    )
+
+
+def _outline(small: Image, view: FieldOfView) -> Contours:
+    within_mm = view.within_circle_mm(small.grid.x_mm, small.grid.y_mm[:, None])
+    # No field is steeper at the skin, so this moves nothing but what is beyond the circle.
+    ceiling = (within_mm.clip(-2, 2) * 1000).astype(np.float32)
     hu, pixel_mm = small.voxels, max(small.grid.spacing_mm)
     shell = max(round((SHELL_MM / pixel_mm - 1) / 2 + 0.25), 1)
     slabs = [slice(start, start + _SLAB_SLICES) for start in range(0, len(hu), _SLAB_SLICES)]
@@ -53,10 +84,11 @@ def body_outline(ct: Image) -> Contours:
         core[slab] = _erode(hu[slab] > DENSE_HU, shell)
         coarse_core[slab] = _halve(core[slab])
     patient = _patient(coarse_core, coarse_hu, 2 * pixel_mm)
+    lungs = _lungs_at_edge(patient, coarse_hu, within_mm[::2, ::2] / (2 * pixel_mm))
 
     contours = {}
     for slab in slabs:
-        cavities = _cavities(patient[slab], coarse_hu[slab], 2 * pixel_mm)
+        cavities = _cavities(patient[slab], coarse_hu[slab], 2 * pixel_mm) | lungs[slab]
         for index, cavity in enumerate(cavities, start=slab.start):
             if not patient[index].any():
                 continue
@@ -67,6 +99,7 @@ def body_outline(ct: Image) -> Contours:
             body = _dilate(core[index][box] & _double(patient[index], box, field.shape), shell + 1)
             np.minimum(field, -100, out=field, where=~body)
             field[_double(cavity, box, field.shape)] = -SKIN_HU
+            np.minimum(field, ceiling[box], out=field)
             if outlines := _outermost(trace_slice(field, small.grid.crop((slice(None), *box)))):
                 contours[float(small.grid.z_mm[index])] = outlines
     return contours
@@ -142,13 +175,14 @@ def _patient(core: Mask, hu: Hounsfield, pixel_mm: float) -> Mask:
     owner, values = labels[thick], hu[thick]
     size = np.bincount(owner, minlength=count + 1)
     is_soft = (SOFT_TISSUE_HU[0] < values) & (values < SOFT_TISSUE_HU[1])
-    keep = np.bincount(owner[is_soft], minlength=count + 1) > 0.3 * size
+    soft = np.bincount(owner[is_soft], minlength=count + 1)
+    keep = soft > 0.3 * size
     boxes = ndimage.find_objects(labels)
     for label in np.flatnonzero(keep):
         shadow = (labels[boxes[label - 1]] == label).any(axis=0)
         keep[label] = max(shadow.shape) ** 2 < 7 * shadow.sum()
-    if not keep.any():
-        keep[np.bincount(labels[core]).argmax()] = True
+    # Whatever its shape: the trunk may have a wide couch stuck to it, while an arm has not.
+    keep[(soft if soft.any() else np.bincount(labels[core])).argmax()] = True
     return np.asarray(keep[labels])
 
 
@@ -183,6 +217,37 @@ def _cut_lungs(light: Mask, patient: Mask, pixel_mm: float) -> Mask:
     touching = np.bincount(labels[rim & _dilate(patient, 2)], minlength=count + 1)
     large = np.bincount(labels[light], minlength=count + 1) * pixel_mm**2 > LUNG_MM2
     return np.asarray((large & (touching > 0.6 * whole))[labels])
+
+
+def _lungs_at_edge(patient: Mask, hu: Hounsfield, within_pixels: Floats) -> Mask:
+    """Lungs that a small field of view has cut most of the chest wall from.
+
+    They hold no open air and reach into a hollow of the patient, where a couch lies beneath.
+    """
+    seen = np.pad(within_pixels[1:-1, 1:-1] > 1.5, 1)
+    lungs, in_hollow = np.zeros_like(patient), np.zeros_like(patient)
+    for index in np.flatnonzero((patient & ~seen).any(axis=(1, 2))):
+        labels, count = ndimage.label(seen & ~patient[index])
+        # Pixels beside the skin are partly tissue.
+        clear = ~_dilate(patient[index], 1)
+        owner, values = labels[clear], hu[index][clear]
+        size, dense, air = (
+            np.bincount(owner, weights, count + 1)
+            for weights in (None, values > USUAL_LUNG_HU, values < OPEN_AIR_HU)
+        )
+        is_lung = (dense > 0.5 * size) & (air < 0.15 * size)
+        is_lung[0] = False
+        if is_lung.any():
+            rim = np.argwhere(patient[index] & ~_erode(np.pad(patient[index], 1), 1)[1:-1, 1:-1])
+            hull = shapely.multipoints(rim).convex_hull
+            in_hollow[index][clear] = shapely.contains_xy(hull, *np.nonzero(clear))
+            lungs[index] = is_lung[labels]
+    if not lungs.any():
+        return lungs
+    # In 3D, since on some slices a lung has nothing but a convex heart beside it.
+    labels, count = ndimage.label(lungs)
+    size, hollow = (np.bincount(labels[m], minlength=count + 1) for m in (lungs, lungs & in_hollow))
+    return _dilate((hollow > 0.05 * size)[labels], 2)
 
 
 def _dilate(mask: Mask, steps: int) -> Mask:

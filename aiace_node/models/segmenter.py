@@ -9,7 +9,7 @@ from aiace_node.geometry.image import Grid, Image
 from aiace_node.geometry.measure import centre_mm
 from aiace_node.geometry.structure import Contours, Structure, bounds_mm
 from aiace_node.geometry.trace import trace
-from aiace_node.models.body import body_outline
+from aiace_node.models.body import body_outline, body_remark
 from aiace_node.models.device import Device
 from aiace_node.models.engine import Engine
 from aiace_node.models.manifest import (
@@ -57,9 +57,10 @@ class Segmenter:
             organs, holds = self._organs(ct, body, self._manifest)
         else:
             organs, holds = self._labels(ct, self._manifest)
+        external = Structure(EXTERNAL, body, roi_type="EXTERNAL", description=body_remark(ct, body))
         return Segmentation(
-            structures=[Structure(EXTERNAL, body, roi_type="EXTERNAL"), *organs],
-            warnings=[f"{s.name}: {s.description}" for s in organs if s.description],
+            structures=[external, *organs],
+            warnings=[f"{s.name}: {s.description}" for s in (external, *organs) if s.description],
             holds=holds if body else ["There is no body in the images.", *holds],
         )
 

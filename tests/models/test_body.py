@@ -7,7 +7,7 @@ from aiace_node.dicom.pixels import load_image
 from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.geometry.image import Grid, Image
 from aiace_node.geometry.raster import rasterise
-from aiace_node.models.body import body_outline
+from aiace_node.models.body import body_outline, body_remark
 
 GRID = Grid((-250, -250), (1, 1), 501, 501, np.arange(3) * 3.0)
 X, Y = np.meshgrid(GRID.x_mm, GRID.y_mm)
@@ -60,6 +60,44 @@ def test_a_solid_board_under_the_patient(turns, thickness, hu):
     assert_outlines(np.rot90(voxels, turns, (1, 2)), np.rot90(TRUNK, turns), 3)
 
 
+@pytest.mark.parametrize("degrees", [0, 4, -20])
+@pytest.mark.parametrize(("thickness", "half_width"), [(12, 70), (30, 90), (15, 200)])
+def test_a_board_that_is_narrow_or_tilted(degrees, thickness, half_width):
+    back = oval(5, 0, 170, 130) & (Y < 100) & (Y > -90)
+    voxels = scan((slab(100, thickness, half_width), 120), (back, 0))
+    voxels = ndimage.rotate(voxels, degrees, (1, 2), reshape=False, order=1, cval=-1000)
+    assert_outlines(voxels, ndimage.rotate(back, degrees, reshape=False, order=0), 5)
+
+
+def remark_on(voxels):
+    ct = Image(voxels, GRID)
+    return body_remark(ct, body_outline(ct))
+
+
+def test_what_is_shaped_like_a_board_but_uneven_stays_in_and_is_remarked_on():
+    back = oval(5, 0, 170, 130) & (Y < 100)
+    block = slab(100, 25, 70)
+    voxels = scan((block, 250), (block & (X > 10), -100), (back, 0))
+    assert_outlines(voxels, back | block, 3)
+    assert remark_on(voxels) == "May include a board on 3 slices"
+
+
+def test_remarks():
+    voxels = scan(*COUCH, (TRUNK | ARMS, 0), (LUNGS, -800))
+    assert remark_on(voxels) == ""
+    assert remark_on(np.where(oval(0, 0, 250, 250), voxels, -1024)) == ""
+    off_centre = np.where(oval(-30, 10, 215, 215), scan((oval(5, 0, 200, 100), 0)), -1024)
+    assert remark_on(off_centre) == "Cut off by the field of view on 3 slices"
+    voxels[1] = -1000
+    assert remark_on(voxels) == "Missing on 1 slice"
+
+
+def test_a_trunk_that_is_stuck_to_something_wide_is_kept_as_well_as_an_arm():
+    trunk, arm, rail = oval(0, 0, 90, 70), oval(150, -60, 30, 30), slab(-4, 9, 245)
+    found = rasterise(body_outline(Image(scan((rail, 300), (trunk | arm, 0)), GRID)), GRID)
+    assert found[:, ndimage.binary_erosion(trunk | arm, iterations=2)].all()
+
+
 def test_a_flat_back_behind_very_dark_lungs_is_no_board():
     chest = slab(-100, 200, 160)
     lungs = slab(-80, 165, 140) & ~slab(-80, 165, 30)
@@ -95,6 +133,7 @@ def test_a_body_cut_off_by_the_edge_of_the_image():
     image = Image(scan((TRUNK, 0)), GRID).crop((slice(None), slice(None), slice(120, 380)))
     (outline,) = body_outline(image)[0.0]
     assert (outline[:, 0].min(), outline[:, 0].max()) == (-130.5, 129.5)
+    assert body_remark(image, body_outline(image)) == "Cut off by the field of view on 3 slices"
 
 
 @pytest.mark.parametrize("size", [2, 40])
@@ -110,7 +149,9 @@ def test_air_has_no_outline(size):
 def test_real_scans(request, case, structures, couch_row):
     folder = request.getfixturevalue(case)
     ct = load_image(read_folder(folder / "ct"))
-    body = rasterise(body_outline(ct), ct.grid)
+    outline = body_outline(ct)
+    assert "board" not in body_remark(ct, outline)
+    body = rasterise(outline, ct.grid)
     assert body.any(axis=(1, 2)).all()
     assert not body[:, couch_row:].any(), "couch"
     if case == "thorax":
@@ -138,3 +179,15 @@ def test_the_real_mask_and_headrest_are_out_and_a_narrowed_view_is_handled(head_
     narrowed = Image(np.where(seen, ct.voxels[:12], -1024), ct.grid.crop(np.s_[:12, :, :]))
     kept = rasterise(body_outline(narrowed), narrowed.grid)
     assert kept[body[:12] & seen].mean() > 0.98
+
+
+@pytest.mark.parametrize(("row", "radius"), [(256, 100), (290, 100), (256, 70), (300, 130)])
+def test_real_lungs_stay_inside_a_small_field_of_view(thorax, row, radius):
+    ct = load_image(read_folder(thorax / "ct")).crop(np.s_[::4, :, :])
+    rows, columns = np.ogrid[:512, :512]
+    seen = np.hypot(rows - row, columns - 256) < radius
+    narrowed = Image(np.where(seen, ct.voxels, -1024), ct.grid)
+    outline = body_outline(narrowed)
+    kept, whole = rasterise(outline, ct.grid), rasterise(body_outline(ct), ct.grid) & seen
+    assert ((kept ^ whole).sum(axis=(1, 2)) < 0.04 * whole.sum(axis=(1, 2))).all()
+    assert body_remark(narrowed, outline).startswith("Cut off by the field of view")
