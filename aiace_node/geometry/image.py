@@ -64,10 +64,10 @@ class Grid:
 
     def to_pixels(self, xy_mm: ArrayLike) -> Floats:
         """(x, y) in millimetres to (column, row), whole at pixel centres."""
-        return (np.asarray(xy_mm, dtype=np.float64) - self.origin_mm) / np.array(self.spacing_mm)
+        return np.divide(np.asarray(xy_mm, dtype=np.float64) - self.origin_mm, self.spacing_mm)
 
     def to_mm(self, column_row: ArrayLike) -> Floats:
-        return np.asarray(column_row, dtype=np.float64) * self.spacing_mm + np.array(self.origin_mm)
+        return np.add(np.asarray(column_row, dtype=np.float64) * self.spacing_mm, self.origin_mm)
 
     def nearest_slice(self, z_mm: float) -> int:
         return int(np.abs(self.z_mm - z_mm).argmin())

@@ -7,7 +7,7 @@ from aiace_node.geometry.image import Box, Floats, Image, Mask
 
 def occupied_box(mask: Mask, margin: int = 0) -> Box | None:
     """The smallest box round the mask, plus `margin` voxels where the array has them."""
-    plan = mask.any(axis=0)
+    plan = np.asarray(mask.any(axis=0))
     if not plan.any():
         return None
     z, y, x = (

@@ -73,7 +73,7 @@ def surface_of(mask: Mask, outline: Outline, grid: Grid) -> Surface:
     def place(index: Indices) -> Floats:
         return np.column_stack([grid.to_mm(index[:0:-1].T - 1), z_mm[index[0]]])
 
-    drawn = padded.any(axis=(1, 2))
+    drawn = np.asarray(padded.any(axis=(1, 2)))
     between = drawn[lower[0]] & drawn[upper[0]]
     needed, inverse = np.unique(voxels[:, between].ravel(), return_inverse=True)
     centres = place(np.stack(np.unravel_index(needed, padded.shape)))

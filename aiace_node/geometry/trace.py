@@ -36,12 +36,12 @@ def trace_slice(field: NDArray[Any], grid: Grid) -> list[Polygon]:
     # An exact zero would put several vertices on one pixel centre.
     values[values == 0] = -1e-6
     # contourpy.contour_generator spends longer on masked arrays than the tracing takes.
-    y, x = np.indices(values.shape, dtype=np.float64)
+    indices = np.indices(values.shape, dtype=np.float64)
     generator = contourpy.SerialContourGenerator(
-        x,
-        y,
+        indices[1],
+        indices[0],
         values,
-        None,
+        None,  # type: ignore[arg-type]
         corner_mask=False,
         line_type=contourpy.LineType.Separate,
         fill_type=contourpy.FillType.OuterOffset,

@@ -70,7 +70,7 @@ class Engine:
         padding = self._padding(size)
         inputs = inputs.to(self.device.where, self.device.dtype)
         logits: Tensor = self.network(F.pad(inputs, padding) if any(padding) else inputs)
-        return logits[..., *(slice(n) for n in size)]
+        return logits[:, :, *map(slice, size)]
 
     @torch.inference_mode()
     def run_volume(
@@ -90,7 +90,7 @@ class Engine:
             for z, slab in self.network.in_slabs(read, len(tile), thickness):
                 first, last = max(z, keep[0].start), min(z + thickness, keep[0].stop)
                 if first < last:
-                    part = slab[0, :, first - z : last - z, *keep[1:]]
+                    part = slab[0, :, first - z : last - z, keep[1], keep[2]]
                     target[:, first - keep[0].start : last - keep[0].start] = part
 
     def _padding(self, size: Sequence[int]) -> list[int]:

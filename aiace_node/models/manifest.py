@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
+Axis = Literal["x", "y", "z"]
+
 EXTERNAL = "External"
 AXIS_OF = {"S": 0, "I": 0, "P": 1, "A": 1, "L": 2, "R": 2}
 """The axis of our images that runs to or from each side of the patient."""
@@ -30,7 +32,7 @@ class Relation(_Part):
 
     first: str
     second: str
-    axis: Literal["x", "y", "z"]
+    axis: Axis
 
 
 class _Manifest(_Part):

@@ -43,7 +43,7 @@ def _network_grid(grid: Grid, spacing_mm: tuple[float, float, float]) -> Grid:
 
 def _cover(axis_mm: Floats, step_mm: float) -> Floats:
     steps = round((axis_mm[-1] - axis_mm[0]) / step_mm)
-    return (axis_mm[0] + axis_mm[-1]) / 2 + (np.arange(steps + 1) - steps / 2) * step_mm
+    return np.asarray((axis_mm[0] + axis_mm[-1]) / 2 + (np.arange(steps + 1) - steps / 2) * step_mm)
 
 
 def _organ_field(logits: Tensor, index: int, label: Label, grid: Grid, ct: Image) -> Image | None:

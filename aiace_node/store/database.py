@@ -37,7 +37,7 @@ class Store:
         """Whether the database is PostgreSQL, which other machines can reach."""
         if database_url:
             self.engine = postgres.create_engine(database_url.get_secret_value())
-            self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+            self._reader: sa.Engine = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         else:
             self.engine = self._reader = _create_sqlite_engine(data_dir / "node.sqlite")
 

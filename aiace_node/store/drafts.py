@@ -81,7 +81,8 @@ class DraftSlice(Base):
 
 
 def newest_result(session: Session, series: Series) -> Result | None:
-    return (live_results(session, series) or [None])[-1]
+    live = live_results(session, series)
+    return live[-1] if live else None
 
 
 def shared_draft(session: Session, series_uid: str) -> Draft | None:
@@ -170,7 +171,7 @@ def open_shared(
     session: Session, series: Series, result: Result | None, beneath: Sequence[Structure]
 ) -> Draft:
     """The series' draft on `result`. Unfinished work on an older one is carried over to it."""
-    place = series.revision, result and result.id
+    place = series.revision, result.id if result else None
     draft = shared_draft(session, series.uid)
     if draft and draft.state != "accepted" and (draft.series_revision, draft.result_id) == place:
         if not draft.updated_by:

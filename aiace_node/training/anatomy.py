@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from statistics import median_low
+from typing import get_args
 
 import numpy as np
 from scipy import ndimage
 
 from aiace_node.geometry.image import Floats
 from aiace_node.geometry.measure import centre_mm, occupied_box, volume_cc
-from aiace_node.models.manifest import Label, Relation
+from aiace_node.models.manifest import Axis, Label, Relation
 from aiace_node.training.cases import Case
 
 _FEWEST_CASES = 10
@@ -68,7 +69,7 @@ def learn_relations(
             clear = np.percentile(gaps_mm, 2, axis=0) > _CLEAR_GAP_MM
             relations += [
                 Relation(first=first, second=second, axis=axis)
-                for axis, holds in zip(("x", "y", "z"), clear, strict=True)
+                for axis, holds in zip(get_args(Axis), clear, strict=True)
                 if holds
             ]
     return tuple(relations)

@@ -16,7 +16,7 @@ from aiace_node.geometry.image import AIR_HU, Floats, Grid, Image
 
 CT = "ct"
 _SUFFIXES = (".nii.gz", ".nii")
-_LPS = orientations.axcodes2ornt("LPS")  # type: ignore[no-untyped-call]
+_LPS = orientations.axcodes2ornt("LPS")
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class Clinician:
 
     def _stray_click(self, polygons: Sequence[Polygon], on_outline: Floats) -> Mark | None:
         lines = shapely.get_parts(to_outline(polygons))
-        polygon = polygons[shapely.distance(lines, shapely.Point(on_outline)).argmin()]
+        polygon = polygons[int(shapely.distance(lines, shapely.Point(on_outline)).argmin())]
         within = rasterise_slice([polygon], self.grid)
         wrong = within & (rasterise_slice(polygons, self.grid) != self.mask)
         if (within & ~wrong).any():

@@ -44,7 +44,7 @@ def distort(depth: Tensor, rng: np.random.Generator) -> Tensor:
         size * rng.uniform(0.2, 1, 4) * (rng.random(4) < 0.75) * (1.1, 0.7, 0.4, 0.8)
     )
     moved = (axis + noise() * bend + rng.normal() * shift for axis in (rows, columns))
-    field = warp(depth, *moved) + rng.normal() * swell + noise() * ripple
+    field: Tensor = warp(depth, *moved) + rng.normal() * swell + noise() * ripple
 
     if rng.random() < 0.15:  # Mostly right already, so that the network learns to leave well alone.
         field = torch.lerp(depth, field, (noise(1.5) * 2).clamp(0, 1))

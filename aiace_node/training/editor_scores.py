@@ -74,7 +74,7 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
         "slices": len(trials),
         "dice": np.mean([trial.dice for trial in trials], axis=0).tolist(),
         "hd95_mm": errors_mm.mean(axis=0).tolist(),
-        "empty": np.ma.count_masked(errors_mm, axis=0).tolist(),
+        "empty": (len(trials) - errors_mm.count(axis=0)).tolist(),
         "clicks": fmean(trial.clicks for trial in trials),
         "failed": fmean(trial.failed for trial in trials),
     }

@@ -32,7 +32,7 @@ def plan_segmentation(
 ) -> tuple[SegmentationManifest, Lesson]:
     """`structures` are added to those of `base`, the model to start from."""
     old = base.manifest if base else None
-    if old and not isinstance(old, SegmentationManifest):
+    if old is not None and not isinstance(old, SegmentationManifest):
         raise InputError("--from: only segmentation models that were trained here can be tuned")
     known = {label.name: label for label in old.labels} if old else {}
     asked = [*known, *structures] or common_structures(records)

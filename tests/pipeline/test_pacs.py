@@ -36,7 +36,8 @@ def test_a_pacs_files_one_segmentation_with_its_ct(stepped, orthanc, position):
     stepped.set_rule(send_to=["pacs", "tps"])
     images = make_series(slices=6, position=position, StudyDate=None)
     uid = stepped.take(images).series.uid
-    assert (past := stepped.work(uid)).series.state == "done", past.series.reason
+    past = stepped.work(uid)
+    assert past.series.state == "done", past.series.reason
     assert len(stepped.tps.structure_sets(uid)) == 1
 
     with stepped.store.write() as session:  # As after a crash between sending and recording.
