@@ -112,6 +112,17 @@ def build_series(slices: Iterable[tuple[Path, ImageHeader]]) -> CtSeries:
     return CtSeries(_grid(placed[0][0], z_mm), tuple(file for _, file in placed))
 
 
+def loose_ends(headers: Iterable[ImageHeader]) -> set[str]:
+    """The UIDs of the lowest and highest slices, and of those beside a gap."""
+    placed = sorted((h.plane.position_mm[2], h.sop_instance_uid) for h in headers if h.plane)
+    steps_mm = np.diff([-np.inf, *(z_mm for z_mm, _ in placed), np.inf])
+    return {
+        uid
+        for (_, uid), below, above in zip(placed, steps_mm, steps_mm[1:], strict=False)
+        if max(below, above) >= 1.5 * min(below, above)
+    }
+
+
 def _grid(plane: Plane, z_mm: Floats) -> Grid:
     turn = turn_of(plane)
     (rows, columns), (dy, dx) = (plane.rows, plane.columns), plane.pixel_spacing_mm
@@ -151,14 +162,18 @@ def _plane_problem(planes: Sequence[Plane]) -> Problem | None:
     if len({(plane.rows, plane.columns) for plane in planes}) > 1 or drift_mm > ROUNDING_MM:
         return Problem(
             "mixed_sizes",
-            "The images differ in matrix size or pixel spacing. Reconstruct the scan with one "
-            "field of view.",
+            "The images differ in matrix size or pixel spacing, so they make no one volume. "
+            "Reconstruct the scan with one field of view.",
         )
     if len(planes) * first.rows * first.columns > MAX_VOXELS:
         return Problem("too_large", f"The series is over the limit of {MAX_VOXELS:,} voxels.")
     orientations = np.array([plane.orientation for plane in planes])
     if np.ptp(orientations, axis=0).max() > AXIAL_RADIANS:
-        return Problem("mixed_orientations", "The images are not all in one orientation.")
+        return Problem(
+            "mixed_orientations",
+            "The images are not all in one orientation, so they make no one volume. Send the "
+            "axial images alone.",
+        )
     axes = orientations[0].reshape(2, 3)
     if not np.allclose(axes @ axes.T, np.eye(2), atol=0.02):
         return Problem("bad_image", "ImageOrientationPatient is not two perpendicular axes.")
@@ -166,13 +181,14 @@ def _plane_problem(planes: Sequence[Plane]) -> Problem | None:
         return Problem(
             "tilted",
             f"The slices are {np.degrees(tilt):.2f} degrees from axial (gantry tilt, or a "
-            "reformatted series). Send an axial reconstruction without tilt.",
+            "reformatted series), so axial contours would not lie on them. Send an axial "
+            "reconstruction without tilt.",
         )
     if (rotation := np.arcsin(np.abs(axes[:, :2]).min(axis=1).max())) > AXIAL_RADIANS:
         return Problem(
             "rotated",
-            f"The images are rotated by {np.degrees(rotation):.2f} degrees within the axial plane. "
-            "Send a reconstruction without rotation.",
+            f"The images are rotated by {np.degrees(rotation):.2f} degrees within the axial plane, "
+            "so contours would be drawn askew. Send a reconstruction without rotation.",
         )
     return None
 
@@ -195,7 +211,8 @@ def _stack_problem(planes: Sequence[Plane], allow_uneven_spacing: bool) -> Probl
             "sheared",
             f"The slices are shifted sideways by up to {shift_mm:.1f} mm against each other, a "
             f"shear of {np.degrees(np.arctan2(shift_mm, np.ptp(z_mm))):.1f} degrees (gantry tilt, "
-            "or a moved reconstruction centre). Send a straight axial reconstruction.",
+            "or a moved reconstruction centre), so contours would be misplaced. Send a straight "
+            "axial reconstruction.",
         )
     if not allow_uneven_spacing and np.ptp(steps) > ROUNDING_MM + 0.01 * steps.min():
         widest = int(steps.argmax())

@@ -2,14 +2,15 @@
 
 import logging
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import NoReturn
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from aiace_node.dicom.series import Problem, Slice, check_series
+from aiace_node.dicom.header import ImageHeader
+from aiace_node.dicom.series import Problem, Slice, check_series, loose_ends
 from aiace_node.intake.transfer import Transfer
 from aiace_node.routing.matching import Routing, route
 from aiace_node.routing.rules import Rule
@@ -77,7 +78,7 @@ def judge(node: Node, session: Session, series: Series) -> None:
     slices = slices_of(node.store, session, series.uid)
     problems = []
     arrivals = session.scalars(select(Arrival).where(Arrival.series_uid == series.uid)).all()
-    if fault := unmended_fault(arrivals, {file.header.sop_instance_uid for file in slices}):
+    if fault := unmended_fault(arrivals, [file.header for file in slices]):
         reason = f"{fault} Images may be missing; {len(slices)} arrived. Send the series again."
         problems.append(Problem("interrupted", reason, releasable=True))
     else:
@@ -139,12 +140,13 @@ def forget_arrivals(session: Session, series: Series) -> None:
     session.execute(delete(Arrival).where(Arrival.series_uid == series.uid))
 
 
-def unmended_fault(arrivals: Sequence[Arrival], image_uids: Collection[str]) -> str | None:
+def unmended_fault(arrivals: Sequence[Arrival], images: Sequence[ImageHeader]) -> str | None:
     """The fault of a broken transfer that later, clean ones have not made up for.
 
     A transfer that merely ran beside the broken one proves nothing, and nor does one that repeats
     a few images, unless it is the very last one: its sender never heard that we had stored it.
     """
+    image_uids = {image.sop_instance_uid for image in images}
     cut_short = sorted((a for a in arrivals if a.fault and a.image_uids), key=lambda a: a.last_at)
     unconfirmed = set(cut_short[-1].image_uids[-1:]) if cut_short else None
     for broken in (arrival for arrival in arrivals if arrival.fault):
@@ -152,7 +154,12 @@ def unmended_fault(arrivals: Sequence[Arrival], image_uids: Collection[str]) -> 
         sent = {uid for arrival in later for uid in arrival.image_uids}
         new_images = sum(arrival.new_images for arrival in later)
         sent_all_again = sent.issuperset(image_uids) and len(sent) > new_images
-        carried_on = new_images > 0 or (bool(sent) and sent.issuperset(broken.image_uids))
+        # Other images say nothing of those that were to follow where it broke off.
+        left_hanging = (
+            len(broken.image_uids) > 1 and broken.image_uids[-1] in loose_ends(images) - sent
+        )
+        carried_on = new_images > 0 and not left_hanging
+        carried_on |= bool(sent) and sent.issuperset(broken.image_uids)
         carried_on |= sent == unconfirmed
         nothing_lost = all(uid in image_uids for uid in broken.lost_uids)
         if not (sent_all_again or (carried_on and nothing_lost)):

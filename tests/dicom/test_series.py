@@ -60,6 +60,21 @@ def test_rounded_positions_are_accepted_but_one_lost_slice_is_seen(step_mm):
     assert verdict(datasets[:7] + datasets[8:]) == [("uneven_spacing", True)]
 
 
+def test_rounding_that_differs_from_slice_to_slice_is_accepted():
+    datasets = stack()
+    for dataset, x_mm, spacing_mm, cosine in zip(
+        datasets,
+        (-249.51171875, -249.512, -249.5, -249.51),
+        (0.9765625, 0.976562, 0.97656, 0.9766),
+        (0, 1e-4, -2e-10, 6.123e-17),
+        strict=True,
+    ):
+        dataset.ImagePositionPatient[0] = x_mm
+        dataset.PixelSpacing = [spacing_mm] * 2
+        dataset.ImageOrientationPatient = [0.9999, cosine, 0, -cosine, 1, cosine]
+    assert verdict(datasets) == []
+
+
 def test_gantry_tilt():
     angle = np.radians(2.5)
     cosines = [1, 0, 0, 0, round(np.cos(angle), 6), round(-np.sin(angle), 6)]

@@ -140,6 +140,21 @@ def test_what_mends_an_abort(stepped, resend, state):
     assert stepped.take(images[resend]).series.state == state
 
 
+def test_another_batch_does_not_make_up_for_the_end_of_an_aborted_one(stepped):
+    images = make_series(slices=8)
+    stepped.take(images[4:6], ABORTED)
+    assert stepped.take(images[:4]).series.state == "held"
+    assert stepped.take(images[6:]).series.state == "queued"
+
+
+def test_allowing_uneven_spacing_does_not_hide_what_an_abort_lost(stepped):
+    stepped.set_rule(allow_uneven_spacing=True)
+    images = make_series(slices=8)
+    stepped.take(images[:3], ABORTED)
+    assert stepped.take(images[5:]).series.state == "held"
+    assert stepped.take(images[3:5]).series.state == "queued"
+
+
 def test_a_parallel_transfer_that_ends_cleanly_does_not_mend_an_abort(stepped):
     images = make_series(slices=8)
     beside = stepped.transfer(images[:2])
