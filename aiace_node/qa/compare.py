@@ -45,6 +45,8 @@ def compare(
     review = review or Review()
     for match in _matches(automatic, adjusted, settings):
         old = None if match.automatic is None else automatic.structures[match.automatic]
+        if old and old.name in review.derived:
+            continue
         new = [adjusted.structures[index] for index in match.returned]
         named = [(automatic, old.name)] if old else []
         named += [(adjusted, structure.name) for structure in new]

@@ -11,9 +11,11 @@ from aiace_node.dicom.rtstruct_read import StructureSet
 from aiace_node.errors import InputError
 from aiace_node.qa.archive import find_case, kept_scan
 from aiace_node.qa.sets import Scan, scan_of
+from aiace_node.routing.rules import Rule
+from aiace_node.routing.template import followers
 from aiace_node.store.ct import load_ct
 from aiace_node.store.database import Store
-from aiace_node.store.series import results_of
+from aiace_node.store.series import jobs_of, results_of
 from aiace_node.store.tables import ReceivedObject, Series
 
 
@@ -32,6 +34,7 @@ class Origin(NamedTuple):
     """The likeliest first."""
     own: Sequence[Path] = ()
     """All that this node wrote for the series, to know it if it is echoed."""
+    derived: Sequence[str] = ()
 
 
 def find_origin(store: Store, returned: StructureSet) -> Origin:
@@ -56,10 +59,12 @@ def _origin_of(store: Store, session: Session, series_uid: str) -> Origin | None
         if result.kind == "automatic"
     ]
     own = [store.path(result.path) for result in results]
+    rules = [Rule.model_validate(job.rule) for job in jobs_of(session, series_uid)]
+    derived = sorted({name for rule in rules for name in followers(rule.structures)})
     case = find_case(session, series_uid)
     if automatic:
         try:
-            return Origin(scan_of(load_ct(store, series_uid)[0]), automatic, own)
+            return Origin(scan_of(load_ct(store, series_uid)[0]), automatic, own, derived)
         except InputError:
             if case is None:
                 raise NotPaired(
@@ -68,7 +73,7 @@ def _origin_of(store: Store, session: Session, series_uid: str) -> Origin | None
     if case is None:
         return None
     kept = Automatic(store.path(case.automatic_path), case.model_version)
-    return Origin(kept_scan(case), automatic or [kept], own)
+    return Origin(kept_scan(case), automatic or [kept], own, derived)
 
 
 def _series_by_images(session: Session, returned: StructureSet) -> tuple[str, ...]:

@@ -115,17 +115,22 @@ def measure_again(store: Store, settings: Qa, number: int) -> None:
 def _measure(
     store: Store, settings: Qa, row: QaReturn, returned: StructureSet, origin: Origin
 ) -> None:
-    grid, review = origin.scan.grid, Review(**row.review)
+    grid, review = origin.scan.grid, replace(Review(**row.review), derived=origin.derived)
     adjusted = drawing_of(returned, grid)
     if not review.in_editor and _is_echo(returned, adjusted, origin, settings):
         raise _Ignored("It is the node's own structure set, sent back as it was.")
     with store.read() as session:
         before = archive.find_case(session, origin.scan.series_uid)
+    drawings = {a: drawing_of(_read(a.path, _OURS), grid) for a in origin.automatic}
     observer = review.observer or _name(returned.reviewer) or _name(returned.operators)
     if before:
         earlier = _read(store.path(before.adjusted_path), "Its case's earlier structure set")
         if not review.in_editor and _is_older(returned, earlier):
             raise _Ignored("A later export of this case is already counted.")
+        # A planning system that holds both sets exports both, in any order.
+        is_unsigned = not (review.observer or review.in_editor or _is_signed(returned))
+        if is_unsigned and any(is_same(ours, adjusted, settings) for ours in drawings.values()):
+            raise _Ignored("It is the automatic set again, unapproved; the earlier review stands.")
         # Who approves or exports contours that they left alone is not who corrected them.
         if not observer or (
             Review(**before.review).in_editor
@@ -135,7 +140,6 @@ def _measure(
             observer = before.observer
         review = _added_up(Review(**before.review), review, adjusted)
 
-    drawings = {a: drawing_of(_read(a.path, _OURS), grid) for a in origin.automatic}
     source, *others = drawings
     if others:
         source = max(drawings, key=lambda a: closeness(drawings[a], adjusted, grid, settings))
@@ -194,7 +198,7 @@ def _is_echo(returned: StructureSet, drawing: Drawing, origin: Origin, settings:
     A planning system puts its own name on what it exports, so such a set, unchanged, counts as
     accepted as it is.
     """
-    if returned.approval in ("APPROVED", "REJECTED") or returned.reviewer:
+    if _is_signed(returned):
         return False
     return any(
         (returned.sop_instance_uid == own.sop_instance_uid or returned.manufacturer == MANUFACTURER)
@@ -202,6 +206,10 @@ def _is_echo(returned: StructureSet, drawing: Drawing, origin: Origin, settings:
         and is_same(drawing_of(own, origin.scan.grid), drawing, settings)
         for own in (_read(path, _OURS) for path in origin.own)
     )
+
+
+def _is_signed(returned: StructureSet) -> bool:
+    return returned.approval in ("APPROVED", "REJECTED") or bool(returned.reviewer)
 
 
 def _is_older(returned: StructureSet, counted: StructureSet) -> bool:
@@ -221,6 +229,7 @@ def _added_up(earlier: Review, later: Review, adjusted: Drawing) -> Review:
         in_editor=earlier.in_editor or later.in_editor,
         clicks=dict(Counter(earlier.clicks) + Counter(later.clicks)),
         seconds=_total(review.seconds for review in (earlier, later)),
+        derived=later.derived or earlier.derived,
         rejections=standing | dict(later.rejections),
     )
 

@@ -1,6 +1,6 @@
 """What is known of each reviewed case."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -28,6 +28,8 @@ class Review:
     """The reason, by structure name."""
     set_rejection: str = ""
     """The reason, if the whole set was rejected."""
+    derived: Sequence[str] = ()
+    """Names of structures that the rule made from others in the set, whose edits they repeat."""
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,9 @@ class Case:
     approval: str
     seconds: float | None
     outcomes: list[Outcome]
+
+    @property
+    def may_be_unreviewed(self) -> bool:
+        """An export made on import looks just like one that was accepted as it is."""
+        untouched = all(one.status in ("unchanged", "not_measurable") for one in self.outcomes)
+        return untouched and self.observer == UNKNOWN and self.approval != "APPROVED"

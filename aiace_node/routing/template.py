@@ -128,6 +128,22 @@ def follow_edits(
     return [known[structure.name] for structure in structures]
 
 
+def followers(template: Template) -> list[str]:
+    """The derived structures that start from others which are sent, and so share their edits."""
+    sent = {name: entry for name, entry in template.items() if entry.send}
+    seen = {*sent, *(e.source for e in sent.values() if e.source and not e.is_derived)}
+    names = []
+    for name, entry in template.items():
+        if (
+            entry.is_derived
+            and seen.issuperset(entry.starts(name))
+            and name not in entry.starts(name)
+        ):
+            seen.add(name)
+            names.append(name)
+    return [name for name in names if name in sent]
+
+
 def _make(
     name: str, entry: Entry, known: Mapping[str, Structure], lacking: dict[str, str], grid: Grid
 ) -> Structure:

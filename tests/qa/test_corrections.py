@@ -53,6 +53,12 @@ def test_only_approved_work_is_learnt_and_under_the_models_names(node):
     assert notes == ["Left out 1 of the cases: neither approved nor accepted."]
 
 
+def test_a_margin_that_follows_an_edit_is_no_second_edit(node, cli):
+    assert cli("qa", "remeasure", "--config", node.config).code == 0
+    for case in load_cases(node.store):
+        assert [outcome.organ for outcome in case.outcomes] == ["Skeleton", "Node"]
+
+
 def test_the_export_is_in_place_and_names_nobody(node, cli, tmp_path):
     assert cli("qa", "export", "--out", tmp_path, "--config", node.config).code == 0
     dataset = json.loads((tmp_path / "dataset.json").read_text())

@@ -14,6 +14,7 @@ from aiace_node.pipeline import qa as job
 from aiace_node.qa.archive import load_cases, pair_files
 from aiace_node.qa.pairing import new_return
 from aiace_node.qa.records import Review
+from aiace_node.qa.report.page import render_page
 from aiace_node.settings import load_settings
 from aiace_node.store.ct import load_ct
 from aiace_node.store.edits import Edit
@@ -136,6 +137,17 @@ def test_our_own_output_echoed_back_is_no_review(department):
 def test_an_unchanged_export_is_accepted_as_it_is(department):
     department.hand_in(exported(department.automatic))
     assert {outcome.status for outcome in department.case.outcomes} == {"unchanged"}
+    assert "1 case came back untouched" in render_page(department.study.report())
+    department.hand_in(exported(department.automatic, ApprovalStatus="APPROVED"))
+    assert "came back untouched" not in render_page(department.study.report())
+
+
+def test_the_automatic_set_exported_beside_the_edited_one_does_not_undo_the_review(department):
+    department.export(drawn(10))
+    assert department.export(drawn(), day=2, OperatorsName="Exporter").state == "ignored"
+    assert department.outcome().status == "edited"
+    department.export(drawn(), day=2, ApprovalStatus="APPROVED")
+    assert department.outcome().status == "unchanged"
 
 
 def test_an_edit_that_keeps_our_uid_is_still_a_review(department):

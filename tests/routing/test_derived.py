@@ -7,7 +7,14 @@ from pydantic import TypeAdapter, ValidationError
 from aiace_node.geometry.image import Grid
 from aiace_node.geometry.region import to_region
 from aiace_node.geometry.structure import Structure
-from aiace_node.routing.template import Template, apply_template, follow_edits, template_mistakes
+from aiace_node.routing.template import (
+    Entry,
+    Template,
+    apply_template,
+    follow_edits,
+    followers,
+    template_mistakes,
+)
 
 GRID = Grid((-50, -50), (1, 1), 120, 120, np.arange(10) * 3.0)
 
@@ -162,3 +169,14 @@ def test_a_reviewers_own_edit_of_a_derived_structure_stands():
     later = follow_edits(template(REVIEWED), [gland, DRAWN[2], own], ["Gland_L"], GRID)[-1]
     assert later.contours is own.contours
     assert later.description.startswith("Out of date")
+
+
+def test_followers_are_those_whose_sources_can_be_reviewed_themselves():
+    template = {
+        "Cord": Entry(source="SpinalCord"),
+        "Cord_PRV": Entry(source="SpinalCord", margin_mm=5),
+        "Ring": Entry(source="Cord_PRV", subtract="Cord"),
+        "Larynx": Entry(crop_to_body=True),
+        "Parotids": Entry(union=["Parotid_L", "Parotid_R"]),
+    }
+    assert followers(template) == ["Cord_PRV", "Ring"]
