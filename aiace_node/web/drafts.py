@@ -156,6 +156,7 @@ def _apply(session: Session, draft: Draft, ct: HeldCt, change: Change, field: st
         contours = wire.read_contours(piece.contours, ct.grid, f"{place}.contours")
         if contours.keys() - {z_mm}:
             raise invalid(f"{place}.contours", f"they are not all on the slice at z = {z_mm:g}")
+        wire.require_untangled(contours.get(z_mm, []), z_mm, f"{place}.contours")
         content = wire.write_slices({z_mm: contours.get(z_mm, [])})[0]
         content |= piece.model_dump(include={"clicks", "pinned"})
         session.add(DraftSlice(draft_id=draft.id, name=row.name, image_path=path, content=content))

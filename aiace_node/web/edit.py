@@ -12,13 +12,17 @@ from pydantic import BaseModel, Field, ValidationError
 
 from aiace_node.dicom.series import MAX_SLICES
 from aiace_node.editing.request import Click, Spread
+from aiace_node.geometry.image import SAME_SLICE_MM
 from aiace_node.store.tokens import User
 from aiace_node.web import wire
 from aiace_node.web.context import WebNode
 from aiace_node.web.held_ct import held_ct
 from aiace_node.web.refusals import Refusal, first_fault
 
-MOST_CLICKS_ON_THE_LOOP = 8
+MOST_NEW_CLICKS_ON_THE_LOOP = 8
+MOST_CLICKS_ON_THE_LOOP = 40
+MOST_POLYGONS_ON_THE_LOOP = 100
+MOST_POINTS_ON_THE_LOOP = 10_000
 
 _EXAMPLE = {
     "series_uid": "1.2.3",
@@ -89,10 +93,20 @@ async def edit(body: EditRequest, request: Request) -> Response:
     Coordinates are DICOM patient millimetres.
     """
     node: WebNode = request.app.state.node
-    if body.new_clicks > MOST_CLICKS_ON_THE_LOOP:
+    if not _is_quick(body):
         return await run_in_threadpool(_edit, node, request.user, body)
     # Hopping to a thread and back would cost a click more than waiting for it costs anybody else.
     return _edit(node, request.user, body)
+
+
+def _is_quick(body: EditRequest) -> bool:
+    return (
+        body.spread is None
+        and body.new_clicks <= MOST_NEW_CLICKS_ON_THE_LOOP
+        and len(body.clicks) <= MOST_CLICKS_ON_THE_LOOP
+        and len(body.contours) <= MOST_POLYGONS_ON_THE_LOOP
+        and sum(map(len, body.contours)) <= MOST_POINTS_ON_THE_LOOP
+    )
 
 
 def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
@@ -100,11 +114,15 @@ def _edit(node: WebNode, user: User, body: EditRequest) -> Response:
     if user.series_uid not in (None, body.series_uid):
         raise Refusal(403, "This link opens one case only.", "series_uid")
     ct = held_ct(node.store, body.series_uid)
+    contours = wire.read_contours(body.contours, ct.grid, "contours")
+    for z_mm, plane in contours.items():
+        if body.spread or abs(z_mm - body.clicks[-1].point[2]) <= SAME_SLICE_MM:
+            wire.require_untangled(plane, z_mm, "contours")
     editor = node.editor  # Once, as a new model may take its place at any moment.
     changed = editor.edit(
         ct.grid,
         ct.read_slice,
-        wire.read_contours(body.contours, ct.grid, "contours"),
+        contours,
         [Click(click.point, click.kind) for click in body.clicks],
         body.new_clicks,
         Spread(body.spread.z_range, tuple(body.spread.locked_z)) if body.spread else None,

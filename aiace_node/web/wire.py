@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
+import shapely
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
@@ -17,6 +18,8 @@ from aiace_node.web.refusals import invalid
 MAX_CLICKS = 200
 MAX_POLYGONS = 20_000
 MAX_SLICE_POINTS = 50_000
+MAX_SLICE_POLYGONS = 1000
+MAX_SLICE_CROSSINGS = 500
 MAX_STRUCTURES = 500
 
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
@@ -74,6 +77,23 @@ def slice_z(z_mm: float, grid: Grid, field: str) -> float:
         nearest = grid.z_mm[grid.nearest_slice(z_mm)]
         raise invalid(field, f"z = {z_mm:g} is not on a slice; the nearest is at {nearest:g} mm")
     return float(grid.z_mm[index])
+
+
+def require_untangled(plane: Sequence[Polygon], z_mm: float, field: str) -> None:
+    """Set operations on a scribble of a few hundred points would run for minutes."""
+    where = f"the slice at z = {z_mm:g} has over"
+    if len(plane) > MAX_SLICE_POLYGONS:
+        raise invalid(field, f"{where} {MAX_SLICE_POLYGONS} polygons")
+    rings = [np.concatenate([polygon, polygon[:1]]) for polygon in plane]
+    if shapely.MultiLineString(rings).is_simple:
+        return
+    edges = shapely.linestrings(np.concatenate([np.stack([r[:-1], r[1:]], axis=1) for r in rings]))
+    tree, crossings = shapely.STRtree(edges), 0
+    # A few at a time, so that a tangle is refused before all its crossings are found.
+    for start in range(0, len(edges), 16):
+        crossings += tree.query(edges[start : start + 16], predicate="crosses").shape[1]
+        if crossings > 2 * MAX_SLICE_CROSSINGS:
+            raise invalid(field, f"{where} {MAX_SLICE_CROSSINGS} places where outlines cross")
 
 
 def write_points(polygon: Polygon, z_mm: float) -> list[tuple[float, float, float]]:

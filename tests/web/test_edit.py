@@ -104,6 +104,16 @@ def test_bad_input_is_refused_by_field(api, uid, fault, field):
         api.call("POST", "/edit", request(uid, **fault))
 
 
+def test_a_scribble_is_refused_but_a_figure_of_eight_is_edited(http, uid):
+    scribble = [[x, y, 6] for x, y in np.random.default_rng(0).uniform(5, 40, (3000, 2)).tolist()]
+    for contours, cause in ([scribble], "outlines cross"), ([SQUARE] * 1001, "1000 polygons"):
+        answer = http.post("/edit", json=request(uid, contours=contours))
+        assert answer.status_code == 422 and cause in answer.json()["detail"]
+    eight = [[20, 15, 6], [34, 27, 6], [34, 15, 6], [20, 27, 6]]
+    (changed,) = http.post("/edit", json=request(uid, contours=[eight])).json()["slices"]
+    assert away_mm(changed["contours"], (38, 20)) <= 0.5
+
+
 def test_an_unknown_series_is_404(api):
     with refused(404, "series_uid", "does not hold"):
         api.call("POST", "/edit", request("1.2.3"))
