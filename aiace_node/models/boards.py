@@ -25,7 +25,7 @@ _EVEN_HU = 40
 
 
 class Board(NamedTuple):
-    index: int
+    slice_index: int
     corners: Polygon
     is_even: bool
     """Of one material throughout, as no part of a patient is."""

@@ -15,7 +15,7 @@ from aiace_node.geometry.raster import rasterise_slice
 from aiace_node.geometry.structure import Contours, Polygon
 from aiace_node.geometry.trace import trace_slice
 from aiace_node.models.boards import boards_within
-from aiace_node.models.field_of_view import FieldOfView, field_of_view
+from aiace_node.models.field_of_view import CUT_OFF, FieldOfView, field_of_view
 
 Hounsfield = NDArray[np.int16]
 
@@ -52,7 +52,7 @@ def body_outline(ct: Image) -> Contours:
     contours = _outline(small, view)
     boards = [board for board in boards_within(contours, small) if board.is_even]
     for board in boards:
-        small.voxels[board.index][rasterise_slice([board.corners], small.grid)] = _AIR_HU
+        small.voxels[board.slice_index][rasterise_slice([board.corners], small.grid)] = _AIR_HU
     return _outline(small, view) if boards else contours
 
 
@@ -60,8 +60,8 @@ def body_remark(ct: Image, body: Contours) -> str:
     """What makes External unfit for a dose calculation as it stands; empty if nothing does."""
     drawn = np.flatnonzero([z_mm in body for z_mm in ct.grid.z_mm.tolist()])
     counts = {
-        "Cut off by the field of view": field_of_view(ct).cut_slices(body),
-        "May include a board": len({board.index for board in boards_within(body, ct)}),
+        CUT_OFF: field_of_view(ct).cut_slices(body),
+        "May include a board": len({board.slice_index for board in boards_within(body, ct)}),
         "Missing": int((np.diff(drawn) - 1).sum()),
     }
     return "; ".join(
@@ -239,7 +239,7 @@ def _lungs_at_edge(patient: Mask, hu: Hounsfield, within_pixels: Floats) -> Mask
         is_lung[0] = False
         if is_lung.any():
             rim = np.argwhere(patient[index] & ~_erode(np.pad(patient[index], 1), 1)[1:-1, 1:-1])
-            hull = shapely.multipoints(rim).convex_hull
+            hull = shapely.MultiPoint(rim).convex_hull
             in_hollow[index][clear] = shapely.contains_xy(hull, *np.nonzero(clear))
             lungs[index] = is_lung[labels]
     if not lungs.any():

@@ -8,6 +8,8 @@ from scipy import ndimage
 from aiace_node.geometry.image import Floats, Grid, Image
 from aiace_node.geometry.structure import Contours
 
+CUT_OFF = "Cut off by the field of view"
+
 _PADDING_HU = -1000
 _SAMPLED_SLICES, _SAMPLED_SIDE = 8, 256
 _SMALLEST_RADIUS_MM = 50.0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from aiace_node.geometry.image import Floats, Grid, Image
 from aiace_node.geometry.measure import centre_mm, volume_cc
+from aiace_node.geometry.sides import side_pairs
 from aiace_node.models.manifest import Label, Relation, SegmentationManifest
 
 _SPECK = 0.2
@@ -45,7 +46,12 @@ def judge(
             f"plausible size ({', '.join(usual) or 'none'}). This may be another body region, or "
             "the patient position typed at the scanner may be wrong, which swaps left and right."
         )
-    holds += anatomy_holds({n: centre_mm(mask) for n, mask in masks.items()}, manifest.relations)
+    # Whatever the training contours said: their sides may have been swapped too.
+    sides = [
+        Relation(first=right, second=left, axis="x") for right, left in side_pairs(list(masks))
+    ]
+    relations = tuple(dict.fromkeys([*sides, *manifest.relations]))
+    holds += anatomy_holds({name: centre_mm(mask) for name, mask in masks.items()}, relations)
     return Verdict({name: f for name, f in fields.items() if f and name in masks}, remarks, holds)
 
 

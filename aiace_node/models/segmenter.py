@@ -1,6 +1,6 @@
 """A CT in, structures out, with whatever makes them doubtful."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from aiace_node.geometry.trace import trace
 from aiace_node.models.body import body_outline, body_remark
 from aiace_node.models.device import Device
 from aiace_node.models.engine import Engine
+from aiace_node.models.field_of_view import CUT_OFF, field_of_view
 from aiace_node.models.manifest import (
     EXTERNAL,
     EditorManifest,
@@ -58,6 +59,9 @@ class Segmenter:
         else:
             organs, holds = self._labels(ct, self._manifest)
         external = Structure(EXTERNAL, body, roi_type="EXTERNAL", description=body_remark(ct, body))
+        if CUT_OFF in external.description:
+            view = field_of_view(ct)
+            organs = [_cut_off(s) if view.cut_slices(s.contours) else s for s in organs]
         return Segmentation(
             structures=[external, *organs],
             warnings=[f"{s.name}: {s.description}" for s in (external, *organs) if s.description],
@@ -94,6 +98,10 @@ class Segmenter:
             return organs, ["The model found none of its structures. Is this another body region?"]
         holds = anatomy_holds(centres_mm, manifest.relations)
         return organs, [f"{hold} So would a wrong --orientation at import." for hold in holds]
+
+
+def _cut_off(organ: Structure) -> Structure:
+    return replace(organ, description="; ".join(filter(None, [organ.description, CUT_OFF])))
 
 
 def _round_body(ct: Image, body: Contours) -> Image:

@@ -117,6 +117,9 @@ def _draw(node: Node, job: Job, replaced: list[Result]) -> _Drawn:
     if replaced:
         label = f"AIACE REPLACE {len(replaced)}"
         description = f'Replaces "{replaced[-1].label}". Review before use.'
+    if drawing.holds:
+        # The file is written once, and whoever opens it after a release should know.
+        description = " ".join([description, "Was held as implausible.", *drawing.holds]).strip()
     write = partial(
         write_structure_set,
         ct,

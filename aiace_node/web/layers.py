@@ -42,9 +42,10 @@ class Layered:
     def outcome(self) -> Structure:
         if not self.is_edited:
             return self.beneath
-        # The model's remark was about the contour that it drew.
+        # The model's remark was about the contour that it drew, but External's is about the scan.
+        remark = self.beneath.description if self.beneath.roi_type == "EXTERNAL" else ""
         return replace(
-            self.beneath, contours=self.contours, algorithm="SEMIAUTOMATIC", description=""
+            self.beneath, contours=self.contours, algorithm="SEMIAUTOMATIC", description=remark
         )
 
 

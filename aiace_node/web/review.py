@@ -66,6 +66,10 @@ def accept(draft_id: str, body: Acceptance, node: CurrentNode, user: CurrentUser
                 draft.updated_by,
                 predecessor,
             )
+            for held in live if send_to else ():
+                if held.state != "current":
+                    why = f"Accepted in the editor. It was waiting because: {held.hold_reason}"
+                    record_event(session, "released", draft.series_uid, why, user.name)
             record_event(session, "accepted", draft.series_uid, files.label, draft.updated_by)
             submit_review(session, result.path, _review(session, draft))
     except Exception:

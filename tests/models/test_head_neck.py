@@ -48,6 +48,15 @@ def test_the_synthetic_patient_has_every_organ_with_left_at_larger_x(segmenter):
     assert x_mm["Parotid_R"].max() < x_mm["Brainstem"].mean() < x_mm["Parotid_L"].min()
 
 
+def test_an_organ_that_the_field_of_view_cuts_says_so(segmenter):
+    whole = synthetic_ct()
+    (parotid,) = (s for s in segmenter.segment(whole).structures if s.name == "Parotid_L")
+    middle_mm = np.concatenate([p for plane in parotid.contours.values() for p in plane]).mean(0)
+    result = segmenter.segment(whole.crop(whole.grid.box([-1e4] * 3, [middle_mm[0], 1e4, 1e4])))
+    cut = [text.partition(":")[0] for text in result.warnings if "field of view" in text]
+    assert {"External", "Parotid_L"} <= set(cut) and not {"Parotid_R", "Brainstem"} & set(cut)
+
+
 def test_the_real_patient_whatever_the_tiles(segmenter, ct, head_neck, monkeypatch):
     drawn = masks(segmenter, ct)
     for organ in ("Brainstem", "Bone_Mandible", "Parotid_L", "Parotid_R"):

@@ -55,3 +55,13 @@ def test_too_few_organs_hold_the_job():
 def test_impossible_anatomy_holds_the_job():
     assert "Jaw lies behind Cord" in verdict(Jaw=cube(10, 24)).holds[0]
     assert "Cord lies above Stem" in verdict(Cord=cube(22, 18)).holds[0]
+
+
+def test_a_model_that_learnt_the_sides_the_wrong_way_round_is_held():
+    labels = tuple(Label(name=name, volume_cc=(10, 20)) for name in ("Eye_L", "Eye_R"))
+    manifest = MANIFEST.model_copy(update={"labels": labels, "relations": ()})
+    right = cube(10, 2)
+    left = Image(np.roll(right.voxels, 10, axis=2), GRID)
+    assert judge({"Eye_L": left, "Eye_R": right}, GRID, manifest).holds == []
+    (reason,) = judge({"Eye_L": right, "Eye_R": left}, GRID, manifest).holds
+    assert "Eye_R lies to the left of Eye_L" in reason

@@ -39,7 +39,8 @@ def test_implausible_anatomy_holds_the_result_until_it_is_released(stepped):
     assert not stepped.tps.structure_sets(uid)
     actions.release(stepped.node, uid, "physicist", "A boneless phantom")
     assert stepped.work(uid).series.state == "done"
-    assert len(stepped.tps.structure_sets(uid)) == 1
+    (released,) = stepped.tps.structure_sets(uid)
+    assert released.StructureSetDescription.startswith("Was held as implausible. Only 0 of")
 
 
 def test_a_commissioning_rule_keeps_results_back_even_after_a_resend(stepped):

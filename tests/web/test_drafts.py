@@ -142,6 +142,16 @@ def test_accept_is_no_way_round_a_hold(api, admin, node, send, tps):
         api.call("GET", f"/results/{node.history(uid).results[0].id}")
     decide(admin, draft, "accept")
     assert tps.wait_for_structure_set(uid).OperatorsName == "Admin"
+    assert ("released", "Admin") in [(e.kind, e.actor) for e in node.history(uid).events]
+
+
+def test_an_edit_keeps_the_remark_that_the_scan_cuts_the_patient_off(api, send, tps):
+    draft = open_draft(api, uid := send(voxels=phantom(8)[:, :, 20:]))
+    change(api, draft, redraw("External", 6, SQUARE))
+    decide(api, draft, "accept")
+    external = tps.wait_for_structure_set(uid, 2).StructureSetROISequence[0]
+    assert external.ROIGenerationAlgorithm == "SEMIAUTOMATIC"
+    assert external.ROIDescription == "Cut off by the field of view on 8 slices"
 
 
 def test_rejecting_stops_an_unsent_set_and_can_be_taken_back(api, node, send):
