@@ -38,11 +38,15 @@ def follow(live: LiveSettings, node: Node, reload: threading.Event, *, leads: bo
             reload.clear()
         if (notice := live.look(at_once)) is None:
             continue
+        if leads and not at_once:
+            # Workers must know a new destination before any job or delivery is made for it.
+            time.sleep(1.2 * LOOK_SECONDS)
         before = node.settings.destinations
         node.checked_models, node.settings, node.rules = live.models, live.settings, live.rules
         node.change_is_refused = live.is_refused
         for follower in node.followers:
             follower()
+        log.log(logging.ERROR if live.is_refused else logging.INFO, "%s", notice.message)
         if leads:
             changed = [n for n, d in node.settings.destinations.items() if before.get(n) != d]
             try:
@@ -66,7 +70,7 @@ def _act_on(node: Node, notice: Notice, changed_destinations: list[str]) -> None
         for delivery_id, series_uid in session.execute(waiting.order_by(Result.series_uid)).all():
             with changing(session, series_uid):
                 if (delivery := session.get_one(Delivery, delivery_id)).state == "pending":
-                    schedule_delivery(session, delivery)
+                    schedule_delivery(session, delivery, LOOK_SECONDS)
 
 
 def keep_house_forever(node: Node) -> NoReturn:

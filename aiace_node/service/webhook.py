@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from sqlalchemy import false, select, update
 
+from aiace_node.errors import InputError
 from aiace_node.pipeline.deliver import wait_seconds
 from aiace_node.settings import WEBHOOK_TEXTS, Settings, Webhook
 from aiace_node.store.node import Node
@@ -27,7 +28,7 @@ PATIENCE = timedelta(days=5)
 _BATCH = 100
 
 
-class WebhookError(Exception):
+class WebhookError(InputError):
     """Its message leaves out the URL, which is often the secret."""
 
 
@@ -51,7 +52,7 @@ def announce_forever(node: Node) -> NoReturn:
         except Exception as error:
             failures += 1
             next_try_s = time.monotonic() + wait_seconds(failures)
-            log.warning("webhook: try %d failed: %s", failures, error)
+            log.warning("%s (try %d)", error, failures)
 
 
 def announce(node: Node) -> None:
@@ -67,7 +68,7 @@ def announce(node: Node) -> None:
             for event in events:
                 if (hook := settings.webhook) and event.kind in hook.events:
                     if now() - event.at < PATIENCE:
-                        post(hook, _body(settings, hook, event))
+                        _post(hook, _body(settings, hook, event))
                     else:
                         log.error("webhook: gave up on event %d", event.id)
                 done.append(event.id)
@@ -77,16 +78,23 @@ def announce(node: Node) -> None:
                     session.execute(update(Event).where(Event.id.in_(done)).values(announced=True))
 
 
+def post_test(settings: Settings) -> None:
+    if settings.webhook is None:
+        raise WebhookError("the settings have no [webhook]")
+    event = Event(id=0, kind="test", at=now(), message="")
+    _post(settings.webhook, _body(settings, settings.webhook, event))
+
+
 def _body(settings: Settings, hook: Webhook, event: Event) -> dict[str, object]:
     node = settings.dicom.ae_title
-    text = f"{node}: {WEBHOOK_TEXTS[event.kind]}"
+    text = f"{node}: {WEBHOOK_TEXTS.get(event.kind, 'This is a test.')}"
     body = {"id": event.id, "event": event.kind, "time": event.at.isoformat(), "node": node}
     if hook.details:
         body |= {"series_uid": event.series_uid, "message": event.message}
     return body | {"text": text}
 
 
-def post(hook: Webhook, body: dict[str, object]) -> None:
+def _post(hook: Webhook, body: dict[str, object]) -> None:
     headers = {"Content-Type": "application/json", "User-Agent": "aiace-node"}
     if hook.authorization:
         headers["Authorization"] = hook.authorization
@@ -95,7 +103,7 @@ def post(hook: Webhook, body: dict[str, object]) -> None:
         urllib.request.build_opener(_NoRedirects).open(request, timeout=ANSWER_SECONDS).close()
     except urllib.error.HTTPError as error:
         error.close()
-        raise WebhookError(f"it answers with status {error.code}") from None
+        raise WebhookError(f"the webhook answers with status {error.code}") from None
     except (OSError, HTTPException) as error:
         cause = getattr(error, "reason", type(error).__name__)
-        raise WebhookError(f"it does not answer ({cause})") from None
+        raise WebhookError(f"the webhook does not answer ({cause})") from None

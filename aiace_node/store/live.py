@@ -3,7 +3,6 @@
 The files are polled. Notifications would miss a share, a swapped link and an editor's rename.
 """
 
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,8 +17,6 @@ from aiace_node.models.store import MANIFEST, WEIGHTS, ModelStore, StoredModel
 from aiace_node.routing.rules import Rule, load_rules
 from aiace_node.settings import RESTART_KEYS, Settings, load_settings
 from aiace_node.toml_file import SettingsError
-
-log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 1.0
 
@@ -61,8 +58,6 @@ class LiveSettings:
         except InputError as error:
             message = f"The change was refused; the last good settings stay in force.\n{error}"
             notice, self.is_refused = Notice("settings_refused", message), True
-        if notice:
-            log.log(logging.ERROR if self.is_refused else logging.INFO, "%s", notice.message)
         return notice
 
     def _reload(self) -> Notice | None:
@@ -71,8 +66,9 @@ class LiveSettings:
         settings = self._written
         for key in waiting:
             settings = _with(settings, key, _at(self.settings, key))
+        url = settings.database_url and settings.database_url.get_secret_value()
         try:  # The mixture of old and new must pass the checks that span keys, too.
-            Settings.model_validate(dict(settings))
+            Settings.model_validate(dict(settings) | {"database_url": url})
         except ValidationError as error:
             cause = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise SettingsError(f"{self.path}: {cause}, until the node restarts") from None

@@ -116,7 +116,7 @@ class Series(Base):
     """With `reason`, what people see: a summary of stage, job, result and deliveries."""
     reason: Mapped[str] = mapped_column(default="")
     search_text: Mapped[str] = mapped_column(default="")
-    """Patient, protocol, description and UID, case-folded, which SQLite cannot do for all scripts."""
+    """Patient, protocol, description and UID. Case-folded here, as SQLite folds only ASCII."""
     received_at: Mapped[datetime] = mapped_column(default=now)
     updated_at: Mapped[datetime] = mapped_column(default=now, index=True)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -32,17 +31,12 @@ def list_series(
     *,
     states: Collection[str] = (),
     search: str = "",
-    changed_since: datetime | None = None,
     limit: int = 100,
     offset: int = 0,
 ) -> list[Series]:
     """Newest first. Each word of `search` must be in the patient's name or ID, protocol,
     description or UID."""
-    query = select(Series).limit(limit).offset(offset)
-    if changed_since:
-        query = query.where(Series.updated_at >= changed_since).order_by(Series.updated_at.desc())
-    else:
-        query = query.order_by(Series.received_at.desc())
+    query = select(Series).order_by(Series.received_at.desc()).limit(limit).offset(offset)
     if states:
         query = query.where(Series.state.in_(states))
     for word in search.casefold().split():
