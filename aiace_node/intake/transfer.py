@@ -9,7 +9,7 @@ import logging
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from typing import ClassVar
 
@@ -207,8 +207,10 @@ class Transfer:
         folder = self._store.path(self._folder)
         paths = [f"{self._folder}/{file.name}" for file in sorted(folder.glob("*.dcm"))]
         with self._store.read() as session:
-            series = select(Arrival.series_uid).where(Arrival.transfer == self._folder)
-            self._last_at = dict.fromkeys(session.scalars(series), now())
+            # Not now: its sender may have made up for it before the crash.
+            written = [datetime.fromtimestamp(f.stat().st_mtime, UTC) for f in folder.glob("*.dcm")]
+            arrivals = session.scalars(select(Arrival).where(Arrival.transfer == self._folder))
+            self._last_at = {a.series_uid: max([a.first_at, *written]) for a in arrivals}
             query = select(ReceivedObject.id)
             paths = [p for p in paths if not session.scalar(query.where(ReceivedObject.path == p))]
         self._files = len(paths) or 1

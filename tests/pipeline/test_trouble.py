@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from aiace_node.intake.completion import judge_quiet_series, restart_quiet_times
+from aiace_node.intake.transfer import Transfer
 from aiace_node.pipeline import segment as segmenting
 from aiace_node.store import patience, spool
 from tests.node import associate
@@ -153,3 +154,11 @@ def test_a_sender_that_repeats_only_the_image_whose_answer_it_lost_ends_the_hold
     images = make_series(slices=4)
     assert stepped.take(images, fault="The connection dropped.").series.state == "held"
     assert stepped.take(images[-1:]).series.state == "queued"
+
+
+def test_a_transfer_that_was_made_up_for_before_a_crash_holds_nothing_after_it(stepped):
+    images = make_series(slices=4)
+    stepped.transfer(images[:2])
+    stepped.transfer(images).close()
+    Transfer.recover_all(stepped.store)
+    assert stepped.judge(images[0].SeriesInstanceUID).series.state == "queued"
