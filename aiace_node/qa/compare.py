@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiace_node.dicom.belonging import mismatch
 from aiace_node.dicom.folder import scan_folder
 from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.dicom.series import build_series
@@ -23,7 +24,7 @@ from aiace_node.qa.adjustment import (
 )
 from aiace_node.qa.names import Match, match_names
 from aiace_node.qa.records import QUANTILES, Outcome, Review
-from aiace_node.qa.sets import Drawing, drawing_of, mismatch, scan_of
+from aiace_node.qa.sets import Drawing, drawing_of, scan_of
 from aiace_node.settings import Qa
 
 

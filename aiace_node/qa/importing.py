@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from aiace_node.dicom.belonging import mismatch
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.folder import read_headers
 from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set
@@ -16,7 +17,7 @@ from aiace_node.errors import InputError
 from aiace_node.qa.origins import Automatic, NotPaired, Origin
 from aiace_node.qa.pairing import new_return, settle
 from aiace_node.qa.records import UNKNOWN, Review
-from aiace_node.qa.sets import mismatch, scan_of
+from aiace_node.qa.sets import scan_of
 from aiace_node.settings import Qa
 from aiace_node.store.database import Store
 from aiace_node.store.qa import QaReturn

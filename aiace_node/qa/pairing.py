@@ -10,6 +10,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from aiace_node.dicom.belonging import mismatch
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.rtstruct_read import StructureSet, read_structure_set
 from aiace_node.dicom.rtstruct_write import MANUFACTURER
@@ -19,7 +20,7 @@ from aiace_node.qa.atlas import update_maps
 from aiace_node.qa.compare import closeness, compare, is_same
 from aiace_node.qa.origins import NotPaired, Origin, find_origin
 from aiace_node.qa.records import Review
-from aiace_node.qa.sets import Drawing, drawing_of, mismatch
+from aiace_node.qa.sets import Drawing, drawing_of
 from aiace_node.settings import Qa
 from aiace_node.store.database import Store
 from aiace_node.store.edits import Edit

@@ -44,21 +44,6 @@ def scan_of(ct: CtSeries) -> Scan:
     )
 
 
-def mismatch(structure_set: StructureSet, scan: Scan) -> str:
-    """Why the set is not of this CT, in words that name no patient; empty if it is."""
-    series = structure_set.referenced_series_uids
-    if series and scan.series_uid not in series:
-        return "It is drawn on another CT series."
-    if structure_set.frame_of_reference_uids != (scan.frame_of_reference_uid,):
-        return "Its frame of reference is not that of the CT."
-    # Planning systems rewrite names, so those decide only where there is no ID.
-    theirs, ours = (
-        (one.patient_id or one.patient_name.rstrip("^= ")).casefold()
-        for one in (structure_set, scan)
-    )
-    return "" if theirs == ours else "Its patient ID is not that of the CT."
-
-
 def drawing_of(structure_set: StructureSet, grid: Grid) -> Drawing:
     structures, faults, notes = [], dict(structure_set.unreadable), {}
     for original in structure_set.structures:

@@ -9,8 +9,10 @@ from typing import get_args
 import numpy as np
 from scipy import ndimage
 
+from aiace_node.errors import InputError
 from aiace_node.geometry.image import Floats
 from aiace_node.geometry.measure import centre_mm, occupied_box, volume_cc
+from aiace_node.geometry.sides import side_pairs
 from aiace_node.models.manifest import Axis, Label, Relation
 from aiace_node.training.cases import Case
 
@@ -36,6 +38,9 @@ def measure_organs(case: Case) -> dict[str, Organ]:
             pieces = int((sizes > 0.2 * sizes.max()).sum())
             is_bone = bool(np.median(case.ct.voxels[box][mask.voxels]) > _BONE_EDGE_HU)
             organs[name] = Organ(volume_cc(mask), centre_mm(mask), pieces, is_bone)
+    for right, left in side_pairs(organs):
+        if organs[right].centre_mm[0] > organs[left].centre_mm[0]:
+            raise InputError(f"{case.name}: {right} lies to the left of {left}; correct the case")
     return organs
 
 

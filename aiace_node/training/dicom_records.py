@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
+
+from aiace_node.dicom.belonging import mismatch
 from aiace_node.dicom.folder import read_headers, scan_folder
 from aiace_node.dicom.pixels import load_image
 from aiace_node.dicom.rtstruct_read import read_structure_set
@@ -32,10 +35,8 @@ def series_record(
         masks = nifti_masks(nifti_files(contours))
     else:
         drawn = read_structure_set(contours)
-        if series.header.frame_of_reference_uid not in drawn.frame_of_reference_uids:
-            raise InputError(
-                f"{contours}: it was not drawn on this CT (another frame of reference)"
-            )
+        if reason := mismatch(drawn, series.header):
+            raise InputError(f"{contours} does not belong to its CT. {reason}")
         unusable = {*drawn.unreadable, *drawn.ambiguous_names}
         usual = {
             s.name: EXTERNAL if s.roi_type == "EXTERNAL" else s.name
@@ -51,7 +52,11 @@ def series_record(
 def _rasteriser(path: Path, name: str) -> Callable[[Image], Image]:
     def read(ct: Image) -> Image:
         (structure,) = (s for s in read_structure_set(path).structures if s.name == name)
-        return Image(rasterise(structure.contours, ct.grid), ct.grid)
+        mask = rasterise(structure.contours, ct.grid)
+        gaps = np.diff(np.flatnonzero(mask.any(axis=(1, 2)))) > 1
+        if gaps.sum() >= max(3, len(gaps) / 2):
+            raise InputError(f"{path}: {name} is drawn on only some of its slices; interpolate it")
+        return Image(mask, ct.grid)
 
     return read
 

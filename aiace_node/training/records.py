@@ -12,6 +12,7 @@ from aiace_node.models.manifest import EXTERNAL
 from aiace_node.training.cases import CT, Case, find_cases, nifti_files, read_mask, read_nifti
 
 _COMMON_SHARE = 0.25
+_FAT_HU = -30
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ class Record:
 
 def nifti_records(folder: Path) -> list[Record]:
     """Each case's folder is taken for one patient."""
-    return [_nifti_record(case) for case in find_cases(folder)]
+    cases = find_cases(folder)
+    names = [case.resolve().name for case in cases]
+    if len(set(names)) < len(names):
+        names = [str(case.relative_to(folder)) for case in cases]
+    return list(map(_nifti_record, cases, names))
 
 
 def common_structures(records: Sequence[Record]) -> list[str]:
@@ -72,6 +77,13 @@ def nifti_masks(files: Mapping[str, Path]) -> dict[str, Callable[[Image], Image]
     return {name: reader(path) for name, path in files.items() if name != CT}
 
 
-def _nifti_record(folder: Path) -> Record:
-    files, name = nifti_files(folder), folder.resolve().name
-    return Record(name, name, lambda: read_nifti(files[CT]), nifti_masks(files))
+def _nifti_record(folder: Path, name: str) -> Record:
+    files = nifti_files(folder)
+
+    def read_ct() -> Image:
+        ct = read_nifti(files[CT])
+        if ct.voxels.min() > _FAT_HU:
+            raise InputError(f"{files[CT]}: it has neither air nor fat, so it is not in HU")
+        return ct
+
+    return Record(name, name, read_ct, nifti_masks(files))

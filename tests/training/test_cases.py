@@ -10,6 +10,7 @@ from aiace_node.errors import InputError
 from aiace_node.geometry.image import Image
 from aiace_node.geometry.measure import centre_mm
 from aiace_node.geometry.structure import Structure
+from aiace_node.training.anatomy import measure_organs
 from aiace_node.training.cases import read_nifti, write_mask
 from aiace_node.training.dicom_records import find_records
 from aiace_node.training.records import Record, common_structures, for_training
@@ -94,3 +95,28 @@ def test_one_patients_planning_aids_are_not_learnt():
     names = [["Heart", "External"]] * 4 + [["HEART", "zRing"]]
     records = [Record("", "", None, dict.fromkeys(each)) for each in names]
     assert common_structures(records) == ["Heart"]
+
+
+def test_cases_that_would_teach_something_wrong_are_refused(tmp_path):
+    case = write_cases(tmp_path / "nifti", 1) / "p0"
+    (case / "Rod.nii.gz").rename(case / "Eye_R.nii.gz")
+    (case / "Fat.nii.gz").rename(case / "Eye_L.nii.gz")
+    with pytest.raises(InputError, match="p0: Eye_R lies to the left of Eye_L"):
+        measure_organs(find_records(case)[0].read())
+    save(case / "ct.nii.gz", np.eye(4))
+    with pytest.raises(InputError, match="not in HU"):
+        find_records(case)[0].read()
+
+    write_series(tmp_path / "dicom")
+    series = read_folder(tmp_path / "dicom")
+    striped = Structure("Cord", {z: [rectangle(9, 9, 4, 4)] for z in series.grid.z_mm[::2]})
+    written = write_structure_set(series, [striped], model_name="m", model_version="1")
+    (tmp_path / "dicom" / "RS").write_bytes(written)
+    with pytest.raises(InputError, match="Cord is drawn on only some"):
+        find_records(tmp_path / "dicom")[0].read()
+
+
+def test_folders_of_one_name_are_different_patients(tmp_path):
+    for site in "ab":
+        write_cases(tmp_path / site, 1)
+    assert [record.patient for record in find_records(tmp_path)] == ["a/p0", "b/p0"]
