@@ -24,7 +24,7 @@ from tests.synthetic import make_series
 
 SIZES = 100, 100_000
 QUIET_SECONDS = 0.05
-IDLE_SECONDS = 8
+IDLE_SECONDS = 13
 JOBS = 9
 VIEWS = {
     "Worklist": "/api/v1/series",

@@ -1,6 +1,7 @@
 """What each of the node's processes does, from its start until SIGTERM."""
 
 import ctypes
+import gc
 import itertools
 import logging
 import multiprocessing
@@ -44,6 +45,8 @@ def receive(node: Node) -> None:
     with presence.exclusive(data_dir, "receiver"):
         patiently(lambda: Transfer.recover_all(node.store))
         listener = Listener(node, transfer_ended, beat)
+        # pynetdicom forces a full collection every 12 s, which would visit all that was imported.
+        gc.freeze()
         _in_background(lambda: listener.serve_forever(poll_interval=0.2))
         _in_background(lambda: judge_forever(node, transfer_ended))
         _in_background(lambda: watch_sources_forever(node, transfer_ended))
