@@ -33,8 +33,6 @@ class Draft(Base):
     """The series' newest result when the draft was opened."""
     observer: Mapped[str | None]
     """Who is logged in to the planning system; None unless this is a hand-over."""
-    handed_over: Mapped[str | None] = mapped_column(deferred=True)
-    """The plugin's structures, as JSON."""
     open_by: Mapped[datetime | None]
     """When the hand-over's link runs out; None once somebody has opened it."""
     state: Mapped[DraftState] = mapped_column(default="open")
@@ -47,6 +45,18 @@ class Draft(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
     updated_at: Mapped[datetime] = mapped_column(default=now)
     updated_by: Mapped[str] = mapped_column(default="")
+
+
+class HandedOver(Base):
+    """Apart from the draft's row, which SQLite writes whole with every change."""
+
+    __tablename__ = "handed_over"
+
+    draft_id: Mapped[str] = mapped_column(
+        ForeignKey("drafts.id", ondelete="CASCADE"), primary_key=True
+    )
+    structures: Mapped[str]
+    """The plugin's, as JSON."""
 
 
 class DraftStructure(Base):

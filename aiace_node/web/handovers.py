@@ -16,7 +16,7 @@ from aiace_node.geometry.image import Grid
 from aiace_node.geometry.keyhole import nesting_depths, split_keyholes
 from aiace_node.geometry.structure import Contours, Structure
 from aiace_node.store import drafts, tokens
-from aiace_node.store.drafts import Draft
+from aiace_node.store.drafts import Draft, HandedOver
 from aiace_node.store.series import get_series
 from aiace_node.store.tables import now
 from aiace_node.web import wire
@@ -68,9 +68,9 @@ def hand_over(body: Handover, node: CurrentNode, user: CurrentUser) -> dict[str,
         series_uid=ct.uid,
         series_revision=ct.revision,
         observer=body.observer,
-        handed_over=pack(list(structures.values())),
         open_by=now() + tokens.LINK_LIFE,
     )
+    packed = pack(list(structures.values()))
     with node.store.write() as session:
         series = get_series(session, ct.uid)
         if series.stage == "held":
@@ -79,6 +79,7 @@ def hand_over(body: Handover, node: CurrentNode, user: CurrentUser) -> dict[str,
         draft.result_id = result.id if result else None
         session.add(draft)
         session.flush()
+        session.add(HandedOver(draft_id=draft.id, structures=packed))
         drafts.lay_on(session, draft, list(structures.values()), locked)
     observer = replace(user, name=body.observer, draft_id=draft.id, series_uid=ct.uid)
     link = tokens.start_session(node.store, observer, link_to=f"#/handover/{draft.id}")

@@ -1,5 +1,6 @@
 """A draft's contours: the structures beneath it, the edits on top, and what the two add up to."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,7 @@ from aiace_node.routing.rules import Rule
 from aiace_node.routing.template import Template
 from aiace_node.store import drafts
 from aiace_node.store.database import Store
-from aiace_node.store.drafts import Draft, DraftStructure
+from aiace_node.store.drafts import Draft, DraftStructure, HandedOver
 from aiace_node.store.tables import Job, Result
 from aiace_node.web.held_ct import HeldCt
 
@@ -67,7 +68,7 @@ def layers_of(
 
 def structures_beneath(store: Store, session: Session, draft: Draft, grid: Grid) -> list[Structure]:
     if draft.observer:
-        return _unpack(draft.handed_over or "[]")
+        return _unpack(session.get_one(HandedOver, draft.id).structures)
     result = session.get(Result, draft.result_id) if draft.result_id else None
     return structures_in(store, result, grid)
 
@@ -93,7 +94,10 @@ def pack(structures: Sequence[Structure]) -> str:
     """A hand-over's structures as text. Unlike DICOM's decimal strings, it keeps every bit."""
     packed = []
     for one in structures:
-        planes = [(z, [polygon.tolist() for polygon in plane]) for z, plane in one.contours.items()]
+        planes = [
+            (z, [b64encode(polygon.astype("<f8").tobytes()) for polygon in plane])
+            for z, plane in one.contours.items()
+        ]
         packed.append((one.name, one.color, one.description, planes))
     return to_json(packed).decode()
 
@@ -101,7 +105,10 @@ def pack(structures: Sequence[Structure]) -> str:
 def _unpack(text: str) -> list[Structure]:
     structures = []
     for name, color, remark, planes in from_json(text):
-        contours = {z: _polygons(plane) for z, plane in planes}
+        contours = {
+            z: [np.frombuffer(b64decode(points), "<f8").reshape(-1, 2).copy() for points in plane]
+            for z, plane in planes
+        }
         structures.append(
             Structure(name, contours, tuple(color), roi_type="", description=remark, algorithm="")
         )

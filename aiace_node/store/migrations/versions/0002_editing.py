@@ -71,7 +71,6 @@ def upgrade() -> None:
         sa.Column("series_revision", sa.Integer(), nullable=False),
         sa.Column("result_id", sa.Integer(), nullable=True),
         sa.Column("observer", sa.Text(), nullable=True),
-        sa.Column("handed_over", sa.Text(), nullable=True),
         sa.Column("open_by", sa.DateTime(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
@@ -92,6 +91,15 @@ def upgrade() -> None:
     )
     op.create_index("ix_drafts_result_id", "drafts", ["result_id"])
     op.create_index("ix_drafts_series_uid", "drafts", ["series_uid"])
+    op.create_table(
+        "handed_over",
+        sa.Column("draft_id", sa.Text(), nullable=False),
+        sa.Column("structures", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["draft_id"], ["drafts.id"], name="fk_handed_over_draft_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("draft_id", name="pk_handed_over"),
+    )
     op.create_table(
         "draft_slices",
         sa.Column("draft_id", sa.Text(), nullable=False),
