@@ -1,5 +1,7 @@
 """The entry point and the table of commands."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -49,6 +51,10 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Imports and contours make objects by the hundred thousand, and hardly a cycle. By default the
+    # collector would search them again and again, and several times more on the way out.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # Typer's own tracebacks can print local variables, and so patients' names.
     app = typer.Typer(
         callback=_root,

@@ -1,6 +1,7 @@
 """Opening the store: one database for records and tasks, and the data folder beside it."""
 
 import sqlite3
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -40,6 +41,8 @@ class Store:
             self._reader: sa.Engine = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         else:
             self.engine = self._reader = _create_sqlite_engine(data_dir / "node.sqlite")
+        # At exit too: the last connection to close folds SQLite's log into the database.
+        weakref.finalize(self, self.engine.dispose)
 
     def path(self, stored: str) -> Path:
         """Rows hold paths relative to the data folder, so that it can be moved or shared."""
