@@ -1,4 +1,4 @@
-"""Solid boards that an outline has taken in: at any angle, and narrower than the patient too.
+"""Solid boards: level ones in the pixels, and those at any angle that an outline has taken in.
 
 Skin flattens on a couch, but it rounds off towards the sides. A board's underside is straight and
 ends in two square corners.
@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from aiace_node.geometry.image import Floats, Grid, Image
+from aiace_node.geometry.image import AIR_HU, Floats, Grid, Hounsfield, Image
 from aiace_node.geometry.raster import rasterise_slice
 from aiace_node.geometry.structure import Contours, Polygon
+from aiace_node.models.densities import DENSE_HU, ROOM_AIR_HU, SKIN_HU
 
 _STRAIGHT_MM, _STRAIGHT_WITHIN_MM = 80.0, 1.5
 _THINNEST_MM, _THICKEST_MM = 5, 60
@@ -22,6 +23,8 @@ _LONG_MM = 25
 _SQUARE_MM = 3
 """How far a board's end may lean, and how deep its faces are blurred."""
 _EVEN_HU = 40
+_OVERHANG_MM = 16.0
+_PATIENT_MM = 30.0
 
 
 class Board(NamedTuple):
@@ -98,3 +101,49 @@ def _board_above(edge: Floats, outlines: Sequence[Polygon], ct: Image, index: in
     hu = ct.voxels[index][rasterise_slice([core], ct.grid)]
     is_even = hu.size > 0 and (np.abs(hu - np.median(hu)) < _EVEN_HU).mean() > 0.9
     return Board(index, rectangle(_SQUARE_MM, thickness), bool(is_even))
+
+
+def erase_level_boards(hu: Hounsfield, pixel_mm: float) -> None:
+    """Turn flat couch tops and base plates to air, on whichever side the patient lies."""
+    dense = hu > DENSE_HU
+    overhang, deepest, tall = (
+        round(mm / pixel_mm) for mm in (_OVERHANG_MM, _THICKEST_MM, _PATIENT_MM)
+    )
+    for turned, axis in ((hu, 2), (hu.mT, 1)):
+        widths = dense.view(np.uint8).sum(axis=axis, dtype=np.int16)
+        for view, width in ((turned, widths), (turned[:, ::-1], widths[:, ::-1])):
+            # Going down the rows, a board starts suddenly, and the patient has come before it.
+            top = np.minimum(width[:, 4:-1], width[:, 5:])
+            starts = (top - width[:, 2:-3] >= 2 * overhang) & (top > 6 * overhang)
+            starts &= np.cumsum(width > overhang, axis=1)[:, :-5] >= tall
+            for index, row in np.argwhere(starts).tolist():
+                _erase_if_board(
+                    view[index, row : row + 4], view[index, row + 4 :][:deepest], overhang
+                )
+
+
+def _erase_if_board(above: Hounsfield, rows: Hounsfield, overhang: int) -> None:
+    """A board is one even slab from the first of `rows`, with room air above both its ends."""
+    dense = rows > DENSE_HU
+    solid = np.flatnonzero(dense[0])
+    if len(solid) == 0:
+        return
+    # Screw and pin holes do not end a board.
+    ends = np.concatenate([[-1], np.flatnonzero(solid[1:] - solid[:-1] > 4), [len(solid) - 1]])
+    longest = (ends[1:] - ends[:-1]).argmax()
+    run = slice(solid[ends[longest] + 1], solid[ends[longest + 1]] + 1)
+    bare = (above[0, run] < ROOM_AIR_HU) & (above[2, run] < SKIN_HU)
+    third = len(bare) // 3
+    if third < 2 * overhang or min(bare[:third].sum(), bare[-third:].sum()) < overhang:
+        return
+    # Dark lungs over a flat back look the same, but have a chest wall beyond them.
+    if min(bare.argmax(), bare[::-1].argmax()) >= overhang:
+        return
+    cover = dense[:, run].mean(axis=1)
+    depth = int((cover < 0.9).argmax())
+    if depth == 0 or cover[depth : depth + 2].min() > 0.3:
+        return
+    # The rows at its faces share pixels with air or skin. Between them, a body is never so even.
+    inner = rows[1 : depth - 1, run]
+    if depth <= 3 or (np.abs(inner - np.median(inner[:, bare])) < 60).mean() > 0.8:
+        rows[: depth + 1, run] = AIR_HU
