@@ -104,7 +104,7 @@ def follow_edits(
     `edited` includes those that were removed. One that somebody has edited keeps its contours.
     """
     known = {structure.name: structure for structure in structures}
-    sent_as = {e.source: name for name, e in template.items() if e.source and not e.is_derived}
+    sent_as = _renamed(template)
     known = {source: known[name] for source, name in sent_as.items() if name in known} | known
     changed = {*edited, *(source for source, name in sent_as.items() if name in edited)}
     lacking = {name: f"{name} was removed" for name in changed if name not in known}
@@ -128,10 +128,24 @@ def follow_edits(
     return [known[structure.name] for structure in structures]
 
 
+def made_from(template: Template, name: str) -> list[str]:
+    """The structures, as they are named in the set, that a derived one is made from."""
+    if name not in template or not template[name].is_derived:
+        return []
+    sent_as = _renamed(template)
+    direct = [sent_as.get(other, other) for other in template[name].inputs(name) if other != name]
+    return [*direct, *(further for other in direct for further in made_from(template, other))]
+
+
+def _renamed(template: Template) -> dict[str, str]:
+    """By its source, the name of each structure that is only a copy."""
+    return {e.source: name for name, e in template.items() if e.source and not e.is_derived}
+
+
 def followers(template: Template) -> list[str]:
     """The derived structures that start from others which are sent, and so share their edits."""
     sent = {name: entry for name, entry in template.items() if entry.send}
-    seen = {*sent, *(e.source for e in sent.values() if e.source and not e.is_derived)}
+    seen = {*sent, *_renamed(sent)}
     names = []
     for name, entry in template.items():
         if (

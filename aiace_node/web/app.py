@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from aiace_node import __version__
 from aiace_node.store import presence
 from aiace_node.web import (
+    changes,
     comparison,
     drafts,
     edit,
@@ -73,7 +74,8 @@ def create_app(node: WebNode) -> FastAPI:
     )
     app.state.node = node
     # Routes are tried in order, so the click comes first.
-    for module in (edit, series, drafts, review, handovers, worklist, sessions, qa, comparison):
+    editor = edit, series, drafts, changes, review, handovers
+    for module in (*editor, worklist, sessions, qa, comparison):
         app.include_router(module.router, prefix=API)
     app.include_router(_open_to_all)
     app.mount("/static", StaticFiles(directory=STATIC))
