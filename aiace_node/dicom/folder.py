@@ -4,15 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pydicom.uid import EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage
-
 from aiace_node.dicom.elements import DicomError, NotDicomError
-from aiace_node.dicom.header import ImageHeader, read_header
+from aiace_node.dicom.header import MULTI_FRAME_CT, ImageHeader, read_header
 from aiace_node.dicom.pixels import same_content
 from aiace_node.dicom.series import CtSeries, SeriesError, Slice, build_series, check_series
 from aiace_node.errors import InputError
-
-_MULTI_FRAME = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
 
 
 def _refuse(path: Path, error: Exception) -> None:
@@ -48,7 +44,7 @@ def scan_folder(folder: Path) -> dict[str, list[Slice]]:
     first_with_uid: dict[str, Slice] = {}
     multi_frame = False
     for path, header in read_headers(folder):
-        multi_frame |= header.sop_class_uid in _MULTI_FRAME
+        multi_frame |= header.sop_class_uid in MULTI_FRAME_CT
         if header.is_slice:
             file = Slice(path, header)
             first = first_with_uid.setdefault(header.sop_instance_uid, file)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydicom.uid import (
     JPEG2000,
     CTImageStorage,
+    EnhancedCTImageStorage,
     ExplicitVRBigEndian,
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
@@ -17,12 +18,14 @@ from pydicom.uid import (
     JPEGLosslessSV1,
     JPEGLSLossless,
     JPEGLSNearLossless,
+    LegacyConvertedEnhancedCTImageStorage,
     RLELossless,
     RTStructureSetStorage,
 )
 
 from aiace_node.dicom.elements import Buffer, DicomError, Item, TruncatedError, parse
 
+MULTI_FRAME_CT = (EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
 UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian, ExplicitVRBigEndian)
 COMPRESSED = (
     JPEGLosslessSV1,

@@ -73,9 +73,7 @@ def _read_into(out: Hounsfield, header: ImageHeader, source: Path | bytes) -> No
         raise DicomError(
             f"the pixels of image {header.sop_instance_uid} cannot be read ({error}); send it again"
         ) from error
-    turn = turn_of(header.plane)
-    words = words.T if turn.transpose else words
-    words = words[:: -1 if turn.flip_rows else 1, :: -1 if turn.flip_columns else 1]
+    words = turn_of(header.plane).view(words)
     # Every word is in the table, and any mode but "raise" writes to `out` without a buffer.
     _hounsfield_table(header.rescale).take(words, out=out, mode="wrap")
 

@@ -121,10 +121,7 @@ def _masks(series: CtSeries, structures: Sequence[Structure]) -> _Masks:
     assert plane is not None
     # Structure by structure, so that slices without it are never written and take no memory.
     masks = np.zeros((len(structures), len(grid.z_mm), plane.rows, plane.columns), np.bool_)
-    turn = turn_of(plane)
-    turned = masks.swapaxes(2, 3) if turn.transpose else masks
-    turned = turned[..., :: -1 if turn.flip_rows else 1, :: -1 if turn.flip_columns else 1]
-    for mask, structure in zip(turned, structures, strict=True):
+    for mask, structure in zip(turn_of(plane).view(masks), structures, strict=True):
         for z_mm, polygons in structure.contours.items():
             if (index := grid.slice_at(z_mm)) is None:
                 raise DicomError(f"{structure.name} has a contour at z = {z_mm:g}, on no CT slice")

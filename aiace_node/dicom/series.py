@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiace_node.dicom.header import ImageHeader, Plane
 from aiace_node.errors import InputError
 from aiace_node.geometry.image import SAME_SLICE_MM, Floats, Grid
+
+T = TypeVar("T", bound=np.generic)
 
 MAX_SLICES = 5000
 MAX_VOXELS = 2**31
@@ -64,6 +67,11 @@ class Turn(NamedTuple):
     transpose: bool
     flip_rows: bool
     flip_columns: bool
+
+    def view(self, stored: NDArray[T]) -> NDArray[T]:
+        """The last two axes in the grid's order, without a copy."""
+        turned = stored.swapaxes(-2, -1) if self.transpose else stored
+        return turned[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
 
 def turn_of(plane: Plane) -> Turn:

@@ -15,8 +15,6 @@ from pydicom.uid import (
     AllTransferSyntaxes,
     CTImageStorage,
     DeflatedExplicitVRLittleEndian,
-    EnhancedCTImageStorage,
-    LegacyConvertedEnhancedCTImageStorage,
 )
 from pynetdicom import AE, _config, build_context, evt
 from pynetdicom.association import Association
@@ -31,7 +29,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from aiace_node import tls
 from aiace_node.dicom.elements import DicomError
 from aiace_node.dicom.encoding import file_meta
-from aiace_node.dicom.header import COMPRESSED, UNCOMPRESSED
+from aiace_node.dicom.header import COMPRESSED, MULTI_FRAME_CT, UNCOMPRESSED
 from aiace_node.errors import InputError
 from aiace_node.intake import link
 from aiace_node.intake.transfer import MAX_OBJECT_BYTES, Sender, Transfer
@@ -53,8 +51,6 @@ SUCCESS = 0
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 
-# Declining multi-frame CT makes a scanner fall back to single frames.
-_DECLINED = {EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage}
 # Result, source and reason of an A-ASSOCIATE-RJ.
 _UNKNOWN_CALLER, _BUSY = (1, 1, 3), (2, 3, 2)
 _NOT_SECURED = 1, 1, 1
@@ -251,7 +247,8 @@ def _contexts(request: A_ASSOCIATE) -> list[PresentationContext]:
 def _context(sop_class: UID) -> PresentationContext | None:
     """Any storage class, private ones too: a refusal would fail the scanner's whole job."""
     served = StorageServiceClass, VerificationServiceClass, ServiceClass
-    if sop_class in _DECLINED or uid_to_service_class(sop_class) not in served:
+    # Declining multi-frame CT makes a scanner fall back to single frames.
+    if sop_class in MULTI_FRAME_CT or uid_to_service_class(sop_class) not in served:
         return None
     # In order of preference, so that no sender is asked to compress with loss.
     syntaxes = [*UNCOMPRESSED, *COMPRESSED]

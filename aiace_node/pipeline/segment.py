@@ -80,8 +80,7 @@ def segment(node: Node, job_id: int) -> None:
         return
     is_kept = patiently(partial(_finish, node, job, drawn))
     if not is_kept:
-        for path in {drawn.files.path, *drawn.files.paths_by_destination.values()}:
-            node.store.path(path).unlink()
+        drawn.files.delete(node.store)
     outcome = "done" if is_kept else "no longer wanted"
     log.info("job %d: %s after %.2f s", job_id, outcome, time.perf_counter() - started_s)
 

@@ -18,6 +18,7 @@ from aiace_node.pipeline.deliver import deliver
 from aiace_node.pipeline.oversight import Overseer
 from aiace_node.pipeline.qa import measure_received, measure_review
 from aiace_node.pipeline.segment import MAX_ATTEMPTS, segment, warm_segmenter
+from aiace_node.routing.rules import model_names
 from aiace_node.store.database import APPLICATION
 from aiace_node.store.events import record_event
 from aiace_node.store.node import Node
@@ -120,7 +121,7 @@ def _wake(queues: Collection[str]) -> None:
 
 
 def _load_models(node: Node) -> None:
-    for name in dict.fromkeys(name for rule in node.rules for name in rule.models):
+    for name in model_names(node.rules):
         try:
             log.info("model %s is on %s", name, warm_segmenter(node.models.get(name)).device_name)
         except InputError as error:

@@ -1,6 +1,6 @@
 """Rule files: reading them, and checking that what they name exists."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -74,6 +74,11 @@ def load_rules(
     if mistakes:
         raise SettingsError("\n".join(mistakes))
     return sorted(rules, key=lambda rule: (rule.order, rule.name))
+
+
+def model_names(rules: Iterable[Rule]) -> list[str]:
+    """The models that any of them runs, each once."""
+    return list(dict.fromkeys(name for rule in rules for name in rule.models))
 
 
 def _unknown_names(

@@ -15,13 +15,15 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     SegmentationStorage,
     Verification,
 )
+from sqlalchemy.exc import DatabaseError
 
 from aiace_node.dicom.header import UNCOMPRESSED
 from aiace_node.errors import InputError
 from aiace_node.models.store import ModelStore
 from aiace_node.pipeline.senders import SendError, associate
-from aiace_node.routing.rules import load_rules
+from aiace_node.routing.rules import load_rules, model_names
 from aiace_node.settings import Destination, Settings, is_loopback, load_settings
+from aiace_node.store import postgres
 from aiace_node.tls import Tls, explain
 
 _ECHO_SECONDS = 5
@@ -51,11 +53,11 @@ def examine(config: Path) -> Iterator[Finding]:
         yield Finding("ok", f"rule {rule.name}", rule.summary)
     if not rules:
         yield Finding("WARNING", "rules", f"no .toml file in {settings.rules_dir}")
-    for name in dict.fromkeys(
-        [*(name for rule in rules for name in rule.models), http.editor_model]
-    ):
+    for name in dict.fromkeys([*model_names(rules), http.editor_model]):
         yield _model(models, name)
     yield _folder("data_dir", settings.data_dir)
+    if settings.database_url:
+        yield _database(settings.database_url.get_secret_value())
     with ThreadPoolExecutor() as pool:
         examine_one = partial(_destination, settings=settings)
         yield from pool.map(examine_one, settings.destinations, settings.destinations.values())
@@ -99,6 +101,18 @@ def _folder(subject: str, folder: Path) -> Finding:
     free_gb = shutil.disk_usage(existing).free / 1e9
     text = f"{folder}{'' if existing == folder else ' (not there yet)'}, {free_gb:.1f} GB free"
     return Finding("WARNING" if free_gb < _LOW_DISK_GB else "ok", subject, text)
+
+
+def _database(url: str) -> Finding:
+    engine = postgres.create_engine(url)
+    try:
+        with engine.connect() as connection:
+            version = connection.exec_driver_sql("SHOW server_version").scalar()
+    except DatabaseError as error:
+        return Finding("FAILED", "database", " ".join(str(error.orig).split()))
+    finally:
+        engine.dispose()
+    return Finding("ok", "database", f"{engine.url.database}, on PostgreSQL {version}")
 
 
 def _certificate(subject: str, tls: Tls) -> Finding:

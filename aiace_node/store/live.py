@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from aiace_node.errors import InputError
 from aiace_node.models.store import MANIFEST, WEIGHTS, ModelStore, StoredModel
-from aiace_node.routing.rules import Rule, load_rules
+from aiace_node.routing.rules import Rule, load_rules, model_names
 from aiace_node.settings import RESTART_KEYS, Settings, load_settings
 from aiace_node.toml_file import SettingsError
 
@@ -95,7 +95,7 @@ class LiveSettings:
                 raise InputError(f"{editor} is a segmentation model; choose a click editor")
         except InputError as error:
             raise SettingsError(f"{self.path}: http.editor_model: {error}") from None
-        names = [editor, *(name for rule in rules for name in rule.models)]
+        names = [editor, *model_names(rules)]
         return rules, {name: store.get(name) for name in names}
 
     def _signature(self) -> dict[Path, tuple[int, int, int]]:

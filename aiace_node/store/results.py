@@ -25,6 +25,11 @@ class SavedFiles:
     path: str
     paths_by_destination: dict[str, str]
 
+    def delete(self, store: Store) -> None:
+        """For files that got no row after all."""
+        for path in {self.path, *self.paths_by_destination.values()}:
+            store.path(path).unlink()
+
 
 def save_files(
     store: Store,

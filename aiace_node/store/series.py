@@ -40,13 +40,7 @@ def changing(session: Session, uid: str) -> Iterator[Series]:
         raise UnknownSeriesError(uid)
     yield series
     series.state, series.reason = _summary(session, series)
-    series.search_text, series.updated_at = search_text(series), now()
-
-
-def search_text(series: Series) -> str:
-    texts = series.patient_name, series.patient_id, series.protocol, series.description, series.uid
-    # PostgreSQL limits the size of an index entry.
-    return " ".join(text.casefold()[:128] for text in texts)
+    series.updated_at = now()
 
 
 def jobs_of(session: Session, series_uid: str) -> list[Job]:
@@ -67,8 +61,8 @@ def current_job(session: Session, series: Series) -> Job | None:
 
 
 def live_results(session: Session, series: Series) -> list[Result]:
-    """Those that fit the images as they now are, and that no later job replaced. Oldest first."""
-    return [r for r in results_of(session, series.uid) if r.state in ("held", "kept", "current")]
+    """Oldest first."""
+    return [result for result in results_of(session, series.uid) if result.is_live]
 
 
 def _summary(session: Session, series: Series) -> tuple[State, str]:

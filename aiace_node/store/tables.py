@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
 from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, MetaData, Text, TypeDecorator
+from sqlalchemy.event import listens_for
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 Stage = Literal["receiving", "held", "unmatched", "complete", "discarded"]
@@ -124,6 +125,14 @@ class Series(Base):
     def is_settled(self) -> bool:
         """Whether the images are known to be whole, so that contours on them may leave."""
         return self.stage in ("complete", "unmatched")
+
+
+@listens_for(Series, "before_insert")
+@listens_for(Series, "before_update")
+def _renew_search_text(_mapper: object, _connection: object, series: Series) -> None:
+    texts = series.patient_name, series.patient_id, series.protocol, series.description, series.uid
+    # PostgreSQL limits the size of an index entry.
+    series.search_text = " ".join(text.casefold()[:128] for text in texts if text)
 
 
 class OpenTransfer(Base):
@@ -245,8 +254,9 @@ class Result(Base):
     )
 
     @property
-    def may_have_left(self) -> bool:
-        return any(delivery.may_have_arrived for delivery in self.deliveries)
+    def is_live(self) -> bool:
+        """Whether it fits the images as they now are, and no later job has replaced it."""
+        return self.state in ("held", "kept", "current")
 
 
 class Delivery(Base):

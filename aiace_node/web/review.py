@@ -73,8 +73,7 @@ def accept(draft_id: str, body: Acceptance, node: CurrentNode, user: CurrentUser
             record_event(session, "accepted", draft.series_uid, files.label, draft.updated_by)
             submit_review(session, result.path, _review(session, draft))
     except Exception:
-        for path in {files.path, *files.paths_by_destination.values()}:
-            node.store.path(path).unlink()
+        files.delete(node.store)
         raise
     return _outcome(draft) | {"send_to": send_to, "result_id": result.id}
 

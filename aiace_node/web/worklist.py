@@ -114,7 +114,7 @@ def discard(series_uid: str, body: Justified, node: CurrentNode, user: Administr
 
 
 def _row(series: Series, results: Sequence[Result], draft: Draft | None) -> dict[str, Any]:
-    live = [result for result in results if result.state in ("held", "kept", "current")]
+    live = [result for result in results if result.is_live]
     withdrawn = [result for result in results if result.state == "superseded"]
     review = None
     # A decision on images or contours that were since replaced says nothing of the present ones.
