@@ -9,12 +9,10 @@ import time
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 from sqlalchemy import insert
 
-from aiace_node.store.series import search_text
 from aiace_node.store.tables import Delivery, Event, Job, ReceivedObject, Result, Series, now
 from benchmarks.harness import median_seconds, print_table
 from benchmarks.waiting import cpu_seconds
@@ -44,7 +42,7 @@ def old_rows(number, at):
     sender = {"source": "scanner", "calling_ae_title": "CT1", "called_ae_title": "AIACE"}
     own = {"id": number, "series_uid": uid}
     file = {"sop_instance_uid": f"{uid}.1", "path": f"results/{number}.dcm"}
-    text = search_text(SimpleNamespace(**identity))
+    text = " ".join(identity.values()).casefold()
     times = {"received_at": at, "updated_at": at}
     rule = {"rule_name": "bone", "rule": {}, "model_name": "bone"}
     return {
