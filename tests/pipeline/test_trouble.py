@@ -3,6 +3,7 @@
 import errno
 import threading
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 from sqlalchemy.exc import OperationalError
@@ -10,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from aiace_node.intake.completion import judge_quiet_series, restart_quiet_times
 from aiace_node.intake.transfer import Transfer
 from aiace_node.pipeline import segment as segmenting
+from aiace_node.pipeline.oversight import Overseer, UnfitError
 from aiace_node.store import patience, spool
 from tests.node import associate
 from tests.synthetic import make_series, to_bytes
@@ -84,6 +86,23 @@ def test_a_worker_that_was_given_up_cannot_fail_its_successors_job(stepped, monk
     before_loading(monkeypatch, be_replaced_and_fail)
     assert stepped.segment(past.series.uid).series.state == "segmenting"
     assert stepped.work(past.series.uid).series.state == "done"
+
+
+def test_a_worker_whose_share_has_gone_stops_and_fails_no_job(stepped, monkeypatch):
+    def restart(_seconds):
+        with pytest.raises(UnfitError, match="the data folder has gone"):
+            Overseer(stepped.node, "main", {})._require_fitness()
+        raise SystemExit
+
+    uid = stepped.take(make_series(slices=3)).series.uid
+    folder, away = stepped.store.data_dir, stepped.store.data_dir.with_name("away")
+    before_loading(monkeypatch, lambda: folder.rename(away))
+    monkeypatch.setattr(segmenting, "time", Mock(sleep=restart))
+    with pytest.raises(SystemExit):
+        stepped.segment(uid)
+    monkeypatch.undo()
+    away.rename(folder)
+    assert stepped.work(uid).series.state == "done"
 
 
 def test_workers_on_one_gpu_take_turns_and_others_do_not(stepped, monkeypatch):

@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from sqlalchemy import text
 
 from aiace_node.store.tables import Job
 from tests.node import BONE_RULE, PlanningSystem, RunningNode, associate, wait_until, write_settings
@@ -152,6 +153,17 @@ def test_a_worker_does_one_job_at_a_time_and_urgent_ones_first(site):
     assert all(first.finished_at <= second.started_at for first, second in pairwise(jobs))
 
 
+def test_a_task_whose_end_went_unrecorded_does_not_block_its_queue(site, tps):
+    """What a full disk leaves behind: DBOS takes a delivery to be running, and starts no other."""
+    node, _ = site
+    node.wait_for_state(send(node), "done")
+    with node.store.write() as session:
+        dropped = "SET status = 'PENDING' WHERE workflow_uuid = 'deliver-1-1'"
+        assert session.execute(text(f"UPDATE dbos.workflow_status {dropped}")).rowcount == 1
+    tps.wait_for_structure_set(send(node))
+    assert "task deliver-1-1 was dropped" in node.log
+
+
 def test_work_goes_on_after_the_database_has_restarted(site, tps, postgres):
     node, _ = site
     postgres.stop()
@@ -176,6 +188,14 @@ def test_a_series_that_hangs_every_worker_fails_and_blocks_nothing(site, tps):
 def test_no_log_has_the_password(site):
     node, workers = site
     assert all(PASSWORD not in each.log for each in (node, *workers))
+
+
+def test_check_tries_the_database(tmp_path, postgres, cli):
+    config = write_settings(tmp_path, database_url=postgres.new_database())
+    assert re.search(r"ok +database.*on PostgreSQL \d", cli("check", "--config", config).out)
+    config.write_text(config.read_text().replace(PASSWORD, "hidden"))
+    said = cli("check", "--config", config).out
+    assert re.search("FAILED +database.*authentication failed", said) and "hidden" not in said
 
 
 def test_a_worker_needs_postgresql(tmp_path):
