@@ -6,6 +6,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 
 import aiace_node.store
 from aiace_node.errors import InputError
@@ -106,6 +107,18 @@ def test_a_wrong_password_is_named_but_not_shown(tmp_path, postgres):
     with pytest.raises(InputError, match=r"database_url: .*authentication failed") as refusal:
         open_store(settings)
     assert "hidden" not in f"{refusal.value} {settings!r} {settings.model_dump_json()}"
+
+
+def test_a_frozen_writer_loses_its_turn_and_its_changes(tmp_path, postgres, monkeypatch):
+    settings = Settings(data_dir=tmp_path, database_url=postgres.new_database())
+    other = open_store(settings)
+    monkeypatch.setattr("aiace_node.store.postgres.FROZEN_SECONDS", 0.5)
+    with pytest.raises(OperationalError), open_store(settings).write() as frozen:
+        record_event(frozen, "held", None, "lost")
+        with other.write() as session:
+            record_event(session, "held", None, "kept")
+    with other.read() as session:
+        assert [event.message for event in recent_events(session)] == ["kept"]
 
 
 def new_series(uid, **columns):
