@@ -48,15 +48,18 @@ class _Child:
     beats: c_uint64 = field(default_factory=c_uint64)
     beats_seen: int = 0
     silent_s: float = 0.0
+    pulse_at_s: float = 0.0
 
     @property
     def is_at_work(self) -> bool:
         return self.process is not None and self.beats_seen > 0 and self.silent_s < QUIET_SECONDS
 
     def take_pulse(self) -> None:
-        """Silence is counted in ticks, so that a machine that was suspended kills nobody."""
-        beats = self.beats.value
-        self.silent_s = self.silent_s + _TICK_SECONDS if beats == self.beats_seen > 0 else 0
+        """Each call counts for at most a tick, so that a machine that was suspended kills nobody,
+        and for no more than has passed: the loop spins while a dying child frees its memory."""
+        beats, now_s = self.beats.value, time.monotonic()
+        passed_s, self.pulse_at_s = min(now_s - self.pulse_at_s, _TICK_SECONDS), now_s
+        self.silent_s = self.silent_s + passed_s if beats == self.beats_seen > 0 else 0
         self.beats_seen = beats
         if self.process and self.silent_s > HUNG_SECONDS:
             log.error("%s has hung for %.0f s; killing it", self.role, self.silent_s)

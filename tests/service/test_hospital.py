@@ -1,5 +1,6 @@
 """One node as a hospital runs it: under systemd's protocol, on HTTPS, logging to a journal."""
 
+import itertools
 import json
 import re
 import shutil
@@ -9,6 +10,7 @@ import ssl
 import threading
 from contextlib import suppress
 from multiprocessing import get_context
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -155,7 +157,9 @@ def test_sighup_stops_nothing_and_the_watchdog_waits_for_a_dead_child(node, told
     assert (node.pid("receiver"), node.pid("web")) == (receiver, web) and is_healthy(node)
 
 
-def test_a_child_that_stops_beating_is_not_vouched_for_and_then_killed():
+def test_a_child_that_stops_beating_is_not_vouched_for_and_then_killed(monkeypatch):
+    clock = Mock(monotonic=itertools.count().__next__)
+    monkeypatch.setattr(supervisor, "time", clock)
     process = get_context("spawn").Process(target=signal.pause)
     process.start()
     try:
@@ -166,7 +170,11 @@ def test_a_child_that_stops_beating_is_not_vouched_for_and_then_killed():
         for _ in range(1000):
             child.beats.value += 1
             child.take_pulse()
+        clock.monotonic = itertools.count(2000, 1e-5).__next__
+        for _ in range(1000):  # Looking often makes no time pass.
+            child.take_pulse()
         assert child.is_at_work
+        clock.monotonic = itertools.count(2001).__next__
         for _ in range(100):
             child.take_pulse()
         assert not child.is_at_work and process.is_alive()
