@@ -22,14 +22,14 @@ ORIGINALS = 28
 IDS_PER_CASE = 1000
 
 
-def add_copies(store, numbers):
+def add_copies(store, numbers, originals=ORIGINALS):
     with store.write() as session:
         cases, structures, samples, maps = (
             session.execute(select(kind.__table__)).mappings().all()
             for kind in (QaCase, QaStructure, QaSample, QaMap)
         )
         for number in numbers:
-            case = cases[number % ORIGINALS]
+            case = cases[number % originals]
             own = {
                 "id": number,
                 "series_uid": f"1.2.{number}",
