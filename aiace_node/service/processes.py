@@ -36,7 +36,7 @@ from aiace_node.store.workers import NODES_OWN
 log = logging.getLogger(__name__)
 
 WORKER_NICENESS = 5
-_M_MMAP_THRESHOLD = -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def receive(node: Node) -> None:
@@ -145,6 +145,11 @@ def _prepare_for_jobs() -> None:
         # memory costs page faults, which huge pages make few.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 << 20)
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        # Smaller arrays come and go by the thousand, and should find their pages still there.
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+    # Each size of CT leaves a megabyte of kernels in two caches, and they take 3 ms to make again.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
 
 
 def _in_background(loop: Callable[[], object]) -> None:
