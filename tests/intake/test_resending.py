@@ -3,7 +3,7 @@
 import random
 
 from aiace_node.dicom.header import read_header
-from aiace_node.intake.completion import unmended_fault
+from aiace_node.intake.mending import unmended_fault
 from aiace_node.store.tables import Arrival
 from tests.synthetic import make_series, to_bytes
 
