@@ -58,7 +58,7 @@ def drag(
     which = int(shapely.distance(lines, shapely.Point(start)).argmin())
     line, polygon = lines[which], polygons[which]
     around_mm, at_mm = line.length, line.project(shapely.Point(start))
-    stops = shapely.points(held)
+    stops = np.asarray(shapely.points(held))
     stops = stops[shapely.distance(line, stops) < 1e-6]
     ahead_mm = (shapely.line_locate_point(line, stops) - at_mm) % max(around_mm, 1e-9)
     longest_mm = min(length_mm, around_mm * 0.45)

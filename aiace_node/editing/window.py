@@ -154,7 +154,7 @@ def _pulled(before: Field, clicks: Floats, window: Grid) -> Field:
         gap = before[row, column].clip(-20, 20)
         share = np.exp(-((_pixels_to(click[None], window) / (2 * abs(gap) + 4)) ** 2))
         pull, weight = pull + gap * share, weight + share
-    return before - pull / np.maximum(weight, 1)
+    return np.asarray(before - pull / np.maximum(weight, 1))
 
 
 def _spot(pixels: Field) -> Field:

@@ -27,7 +27,7 @@ def coverage(polygons: Sequence[Polygon], grid: Grid) -> Field:
     sums = rasterise_slice(polygons, fine).view(np.uint8)
     for _ in range(2):
         sums = (sums[:-1:4] + 2 * (sums[1::4] + sums[2::4] + sums[3::4]) + sums[4::4]).T
-    return sums / np.float32(64)
+    return np.divide(sums, 64, dtype=np.float32)
 
 
 def signed_distance(polygons: Sequence[Polygon], grid: Grid) -> Field:

@@ -45,7 +45,8 @@ def change_within(
     Polygons that it does not touch are returned as they came, in their order and winding.
     """
     low, high = np.reshape(zone.bounds, (2, 2))
-    near, far = [], []
+    near: list[Polygon] = []
+    far: list[Polygon] = []
     for polygon in polygons:
         overlaps = (polygon.min(axis=0) <= high).all() and (polygon.max(axis=0) >= low).all()
         (near if overlaps else far).append(polygon)

@@ -87,7 +87,8 @@ def require_untangled(plane: Sequence[Polygon], z_mm: float, field: str) -> None
     rings = [np.concatenate([polygon, polygon[:1]]) for polygon in plane]
     if shapely.MultiLineString(rings).is_simple:
         return
-    edges = shapely.linestrings(np.concatenate([np.stack([r[:-1], r[1:]], axis=1) for r in rings]))
+    ends = np.concatenate([np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings])
+    edges = np.asarray(shapely.linestrings(ends))
     tree, crossings = shapely.STRtree(edges), 0
     # A few at a time, so that a tangle is refused before all its crossings are found.
     for start in range(0, len(edges), 16):
