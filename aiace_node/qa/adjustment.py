@@ -111,7 +111,8 @@ def overlap(a: Contours, b: Contours, grid: Grid) -> tuple[float, float, float]:
     if np.prod(grid.shape) < _SUBDIVIDE_BELOW_VOXELS:
         # In a small organ, the voxels that a harmless resampling flips are a sizeable share.
         grid = grid_with_step(grid, 1 / 3)
-    masks = rasterise(a, grid), rasterise(b, grid)
+    first = rasterise(a, grid)
+    masks = first, first if same_contours(a, b) else rasterise(b, grid)
     a_cc, b_cc = (volume_cc(Image(mask, grid)) for mask in masks)
     return metrics.dice(*masks), a_cc, b_cc
 
