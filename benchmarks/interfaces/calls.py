@@ -20,12 +20,14 @@ DICOM = "typer, pydantic.main, numpy, pydicom"
 NETWORK = f"{DICOM}, scipy.ndimage, torch"
 SURFACES = f"{DICOM}, scipy.spatial, scipy.ndimage"
 
+KEEPING = "order = 1\nkeep_back = true\n" + RULE.replace("*head*neck*", "none")
 _PROPOSALS = {"JPEG Lossless": "-xs", "JPEG-LS": "-xt", "JPEG 2000": "-xv", "RLE": "-xr"}
 
 
 @contextmanager
 def running(folder, rules=None, **options):
-    rules = {"head_neck": RULE} if rules is None else rules
+    """By default with the usual rule, and one that is only run by name and keeps its result."""
+    rules = {"head_neck": RULE, "kept": KEEPING} if rules is None else rules
     with (
         PlanningSystem() as tps,
         RunningNode(

@@ -28,7 +28,12 @@ def rows(folder):
         taken = calls.command("qa", "import", *options, *config)
         libraries = f"{calls.SURFACES}, sqlalchemy.orm"
         floor_s = floors.importing(libraries) + sum(map(floors.parsing, pairs.glob("a*/*.dcm")))
-        yield "qa import", f"{inputs.PAIRS} cases", taken, "imports + parse", floor_s
+        floor = "imports + parse", floor_s
+        yield "qa import", f"{inputs.PAIRS} cases", taken, *floor
+        for name, *arguments in (("remeasure",), ("reference", inputs.ORGANS[0], 2)):
+            taken = calls.command("qa", name, *arguments, *config)
+            least = ("imports", floors.importing(libraries)) if arguments else floor
+            yield f"qa {name}", f"{inputs.PAIRS} cases", taken, *least
         for count in (inputs.PAIRS, 1000):
             add_copies(node.store, range(inputs.PAIRS + 1, count + 1), inputs.PAIRS)
             given, read_s = f"{count:,} cases", reading(node)

@@ -4,6 +4,7 @@ import hashlib
 
 from aiace_node.dicom.folder import read_folder
 from aiace_node.dicom.rtstruct_read import read_structure_set
+from benchmarks.harness import unpacked
 from benchmarks.interfaces import calls, floors, inputs
 from benchmarks.interfaces.calls import DICOM, NETWORK, RECORDS, command
 from benchmarks.interfaces.pages import pages_of
@@ -24,12 +25,19 @@ def without_a_node(folder):
     yield plain("models list", "typer, pydantic.main, rich.table", repeats=3)
     yield plain("rules list", "typer, pydantic.main, rich.table, pydicom", repeats=3)
     yield plain("rules test", DICOM, inputs.series(inputs.USUAL), repeats=3)
-    out = folder / "rtstruct.dcm"
+    out, model = folder / "rtstruct.dcm", ("--model", "head-neck")
     for name in (inputs.USUAL, inputs.LONG):
-        taken = command("segment", inputs.series(name), "--model", "head-neck", "--out", out)
+        taken = command("segment", inputs.series(name), *model, "--out", out)
         floor_s = floors.importing(NETWORK) + floors.decoding(inputs.series(name).iterdir())
         floor_s += floors.segmenting(read_structure_set(out))
-        yield "segment", name, taken, "imports + decode + forward pass", floor_s
+        floor = "imports + decode + forward pass", floor_s
+        yield "segment", name, taken, *floor
+        if name == inputs.USUAL:
+            real = unpacked("head-neck")
+            taken = command("evaluate", real / "ct", "--truth", real / "masks", *model)
+            yield "evaluate", name, taken, *floor
+    taken = command("demo", "--out", folder / "demo")
+    yield "demo", "", taken, "imports", floors.importing(SERVER)
 
 
 def routes(node, uid):
@@ -76,6 +84,14 @@ def with_a_node(folder, node):
     yield "backup", "", taken, "imports + hash + synced copy", floor_s + floors.writing(images)
     taken = command("restore", *(folder / "backups").glob("[!.]*"), "--check")
     yield "restore --check", "", taken, "imports + hash", floor_s
+    queueing = f"{RECORDS}, pydicom, dbos"
+    for name, *arguments in (
+        ("jobs run", "--rule", "kept"),
+        ("jobs release", "--reason", "Timed"),
+        ("jobs discard", "--reason", "Timed"),
+    ):
+        yield plain(name, queueing, uid, *arguments, *config)
+        calls.wait_for_tasks(node)
     patient_id = read_folder(inputs.series(inputs.USUAL)).header.patient_id
     yield plain("erase", RECORDS, patient_id, "--yes", *config)
     node.stop()

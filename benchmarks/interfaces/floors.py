@@ -91,6 +91,10 @@ def segmenting(structure_set):
 
 @cache
 def importing(libraries):
-    """An interpreter that imports these and leaves at once."""
-    command = [sys.executable, "-c", f"import os, {libraries}; os._exit(0)"]
+    """An interpreter that imports these, collects no garbage, and leaves at once."""
+    command = [
+        sys.executable,
+        "-c",
+        f"import gc, os; gc.disable(); import {libraries}; os._exit(0)",
+    ]
     return seconds(lambda: subprocess.run(command, check=True), 1 if "torch" in libraries else 3)

@@ -8,32 +8,32 @@ from aiace_node.dicom.rtstruct_read import read_structure_set
 from aiace_node.intake.folder import SETTLE_SECONDS
 from benchmarks.interfaces import calls, floors, inputs
 from benchmarks.interfaces.floors import seconds
-from benchmarks.job import QUIET_SECONDS, RULE
+from benchmarks.job import QUIET_SECONDS
 from benchmarks.receiving import orthanc
+
+REASON = {"reason": "Timed"}
 
 
 def finished(node, uid):
-    """The newest result, and when it was sent or held. Rare looks leave the job both cores."""
-    while (history := node.history(uid)).series.state not in ("done", "held"):
+    """The newest result, when it was sent or else made, and which. Rare looks spare the cores."""
+    while (history := node.history(uid)).series.state not in ("done", "held", "kept"):
         assert history.series.state not in ("failed", "unmatched"), history.series.reason
         time.sleep(0.2)
     result = history.results[-1]
-    ended = result.deliveries[0].sent_at if history.series.state == "done" else result.created_at
-    return read_structure_set(node.store.path(result.path)), ended.timestamp()
+    is_sent = history.series.state == "done"
+    ended = result.deliveries[0].sent_at if is_sent else result.created_at
+    return read_structure_set(node.store.path(result.path)), ended.timestamp(), is_sent
 
 
 def job_row(node, name, given, started):
-    structure_set, ended = finished(node, inputs.uid(name))
+    structure_set, ended, is_sent = finished(node, inputs.uid(name))
     floor_s = floors.decoding(inputs.series(name).iterdir()) + floors.segmenting(structure_set)
-    return "Job, until delivered", given, ended - started, "decode + forward pass", floor_s
+    feature = "Job, until delivered" if is_sent else "Job, until stored"
+    return feature, given, ended - started, "decode + forward pass", floor_s
 
 
 def by_dicom(folder):
-    rules = {
-        "head_neck": RULE,
-        "again": RULE.replace("*head*neck*", "none").replace("[m", "order = 1\n[m"),
-    }
-    with calls.running(folder, rules) as node, orthanc(folder) as orthanc_port:
+    with calls.running(folder) as node, orthanc(folder) as orthanc_port:
         api = calls.Api(node)
         for name in inputs.SERIES:
             inputs.series(name)
@@ -46,9 +46,12 @@ def by_dicom(folder):
             yield "C-STORE", name, taken, "Orthanc", peer_s
             yield job
             if name in (inputs.SHORT, inputs.USUAL):
-                started, path = time.time(), f"/series/{inputs.uid(name)}/run"
-                api.time("POST", path, {"rule": "again"})
+                started, path = time.time(), f"/series/{inputs.uid(name)}"
+                run = api.write("POST /series/{uid}/run", name, f"{path}/run", {"rule": "kept"})
                 yield job_row(node, name, f"{name}, again", started)
+                yield run
+                yield api.write("POST /series/{uid}/release", name, f"{path}/release", REASON)
+                calls.wait_for_tasks(node)
 
 
 def by_folder(folder):
@@ -65,6 +68,11 @@ def by_folder(folder):
             waits_s = SETTLE_SECONDS + QUIET_SECONDS
             floor = f"synced copy + {waits_s:g} s of set waits"
             yield "Watched folder, until routed", name, seconds(take), floor, floor_s + waits_s
+        api = calls.Api(node)
+        for name in (inputs.SHORT, inputs.LONG):
+            path = f"/series/{inputs.uid(name)}"
+            yield api.write("POST /series/{uid}/retry", name, f"{path}/retry")
+            yield api.write("POST /series/{uid}/discard", name, f"{path}/discard", REASON)
 
 
 def rows(folder):

@@ -22,6 +22,9 @@ def hand_over(api, given, count):
             for one in inputs.structures(count)
         ],
     }
+    if count == 1:
+        api.time("POST", "/handovers", body)
+        yield api.write("DELETE /handovers/{id}", given, f"/handovers/{api.answer['id']}")
     yield api.write("POST /handovers", given, "/handovers", body)
     number = api.answer["id"]
     yield api.read("/drafts/{id}", given, f"/drafts/{number}", repeats=1)
