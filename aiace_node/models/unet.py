@@ -107,5 +107,8 @@ def build_network(manifest: Manifest) -> UNet:
 
 def ct_channels(hu: Tensor, windows_hu: Sequence[tuple[float, float]]) -> Tensor:
     """(batch, ...) Hounsfield units to (batch, window, ...) between 0 and 1. Air is 0."""
-    scaled = [((hu - low) / (high - low)).clamp_(0, 1) for low, high in windows_hu]
-    return torch.stack(scaled, dim=-1).movedim(-1, 1)
+    # Channels go last, where `torch.stack` takes four times as long.
+    scaled = hu.new_empty(*hu.shape, len(windows_hu), dtype=torch.result_type(hu, 1.0))
+    for index, (low, high) in enumerate(windows_hu):
+        scaled[..., index] = (hu - low) / (high - low)
+    return scaled.clamp_(0, 1).movedim(-1, 1)
