@@ -26,4 +26,3 @@ class EditError(InputError):
     def __init__(self, field: str, cause: str) -> None:
         super().__init__(f"{field}: {cause}")
         self.field = field
-        self.cause = cause

@@ -14,6 +14,7 @@ from aiace_node.geometry.structure import Polygon
 from aiace_node.geometry.trace import trace_slice
 
 _FADE_PIXELS = 5
+_SMOOTHING_PIXELS = 0.75
 _REMNANT = 0.12
 """What is left of an island or hole is dropped when it is less than this share of it."""
 
@@ -21,7 +22,8 @@ _REMNANT = 0.12
 def answer_field(view: View, logits: Field, ct_grid: Grid) -> Field:
     """Positive inside the new outline, which meets the old one at the window's edge."""
     down, across = map(_fade, view.window.axes_mm[1:], ct_grid.axes_mm[1:])
-    field = view.prior + logits * down[:, None] * across
+    change = ndimage.gaussian_filter(view.prior + logits, _SMOOTHING_PIXELS) - view.prior
+    field = view.prior + change * down[:, None] * across
     for sign in (1, -1):
         field[_unasked(sign * field > 0, sign * view.before > 0, view.anchors)] = -sign
     return field
@@ -34,11 +36,8 @@ def splice(polygons: Sequence[Polygon], window: Grid, field: Field) -> list[Poly
     zone = shapely.box(*window.to_mm((-0.5, -0.5)), *window.to_mm(last + 0.5))
     # The new outline reaches a little past the cut, so the two overlap and leave no crack.
     cut = shapely.box(*window.to_mm((0.05, 0.05)), *window.to_mm(last - 0.05))
-    new = (
-        new & shapely.box(*window.to_mm((0, 0)), *window.to_mm(last))
-        if not cut.covers(new)
-        else new
-    )
+    if not cut.covers(new):
+        new &= shapely.box(*window.to_mm((0, 0)), *window.to_mm(last))
     return change_within(polygons, zone, lambda old: new if cut.covers(old) else (old - cut) | new)
 
 

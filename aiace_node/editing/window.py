@@ -56,7 +56,7 @@ class View:
 
 def reach_mm(error_mm: float) -> float:
     """How far, along x and along y, a click that corrects this much may change the outline."""
-    return min(26 + 4.5 * error_mm, 150)
+    return min(36 + 5 * error_mm, 150)
 
 
 def view_of_clicks(

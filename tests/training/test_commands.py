@@ -30,7 +30,7 @@ def succeed(cli, *arguments):
 def test_a_model_learns_then_gains_an_organ_without_losing_the_first(cli, tmp_path):
     rods, fats = (write_cases(tmp_path / name, 5, [name]) for name in ("Rod", "Fat"))
     both, first, second = write_cases(tmp_path / "both", 5), tmp_path / "one", tmp_path / "two"
-    succeed(cli, "train", rods, "--out", first, "--steps", 100)
+    succeed(cli, "train", rods, "--out", first, "--steps", 160)
     scores = json.loads(succeed(cli, "evaluate", both, "--model", first, "--json"))
     assert list(scores["organs"]) == ["Rod"] and scores["mean_dice"] > 0.85
 
@@ -43,6 +43,12 @@ def test_a_model_learns_then_gains_an_organ_without_losing_the_first(cli, tmp_pa
     assert compared["organs"]["Fat"]["dice"][0] == 0
     assert min(organ["dice"][1] for organ in compared["organs"].values()) > 0.8
     assert "holds a model already" in cli("train", rods, "--out", first).err
+
+
+def test_cases_under_other_names_are_refused_with_their_names(cli, tmp_path):
+    cases = write_cases(tmp_path / "cases", 1, ["Rod"])
+    result = cli("train", cases, "--from", "head-neck", "--out", tmp_path / "new")
+    assert result.code == 1 and "most have Rod" in result.err
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
