@@ -19,13 +19,15 @@ def http(node):
         yield client
 
 
-def test_every_documented_route_but_the_health_check_needs_a_token(node, http):
+def test_every_documented_route_but_health_and_metrics_needs_a_token(node, http):
+    # They hold no patient's data, whereas a token given to Prometheus would open every series.
+    open_to_all = "/healthz", "/metrics"
     paths = http.get(f"{node.url}/openapi.json").json()["paths"]
     assert "/api/v1/edit" in paths
     for path, methods in paths.items():
         for method in methods:
             answer = http.request(method, node.url + re.sub(r"\{\w+\}", "1", path))
-            assert answer.status_code == (200 if path == "/healthz" else 401), path
+            assert answer.status_code == (200 if path in open_to_all else 401), path
 
 
 def test_a_token_is_printed_alone_stored_hashed_listed_and_revoked(cli, node):
