@@ -18,7 +18,7 @@ from pydantic import (
 
 from aiace_node.geometry.sides import side_of
 from aiace_node.tls import MutualTls, Tls
-from aiace_node.toml_file import ONE_OR_MORE, LocalPath, Table, load_toml, suggest
+from aiace_node.toml_file import ONE_OR_MORE, LocalPath, SettingsError, Table, load_toml, suggest
 
 RESTART_KEYS = (
     "data_dir",
@@ -104,6 +104,11 @@ class Http(Table):
     editor_model: str = "aiace"
     tls: Tls | None = None
     behind_tls_proxy: bool = False
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls else 'http'}://{host}:{self.port}"
 
     @model_validator(mode="after")
     def _is_not_plain_on_a_network(self) -> Self:
@@ -336,4 +341,7 @@ class Settings(Table):
 
 
 def load_settings(path: Path) -> Settings:
+    if not path.exists():
+        advice = "name yours with --config FILE, or make one with `aiace-node init DIR`"
+        raise SettingsError(f"{path}: there is no such settings file; {advice}")
     return load_toml(path, Settings)

@@ -122,5 +122,5 @@ def test_all_mistakes_come_at_once(load):
 
 
 def test_a_missing_file(tmp_path):
-    with pytest.raises(SettingsError, match=r"none\.toml: cannot be read: No such file"):
+    with pytest.raises(SettingsError, match=r"none\.toml: there is no such .* --config FILE"):
         load_settings(tmp_path / "none.toml")

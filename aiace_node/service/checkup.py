@@ -1,7 +1,9 @@
 """Whether the node could do its work with these settings, tried without changing anything."""
 
+import errno
 import os
 import shutil
+import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -22,8 +24,8 @@ from aiace_node.errors import InputError
 from aiace_node.models.store import ModelStore
 from aiace_node.pipeline.senders import SendError, associate
 from aiace_node.routing.rules import load_rules, model_names
-from aiace_node.settings import Destination, Settings, is_loopback, load_settings
-from aiace_node.store import postgres
+from aiace_node.settings import Destination, Dicom, Http, Settings, is_loopback, load_settings
+from aiace_node.store import postgres, presence
 from aiace_node.tls import Tls, explain
 
 _ECHO_SECONDS = 5
@@ -43,8 +45,9 @@ def examine(config: Path) -> Iterator[Finding]:
     models = ModelStore(settings.models_dir)
     rules = load_rules(settings.rules_dir, settings.destinations, models)
     dicom, http = settings.dicom, settings.http
-    yield Finding("ok", "dicom", f"{dicom.ae_title} on {dicom.host}, port {dicom.port}")
-    yield Finding("ok", "http", f"{http.host}, port {http.port}")
+    runs = _is_running(settings.data_dir)
+    yield _port("dicom", f"{dicom.ae_title} on {dicom.host}, port {dicom.port}", dicom, runs)
+    yield _port("http", http.url, http, runs)
     for subject, tls in {"dicom.tls": dicom.tls, "http.tls": http.tls}.items():
         if tls:
             yield _certificate(subject, tls)
@@ -61,6 +64,26 @@ def examine(config: Path) -> Iterator[Finding]:
     with ThreadPoolExecutor() as pool:
         examine_one = partial(_destination, settings=settings)
         yield from pool.map(examine_one, settings.destinations, settings.destinations.values())
+
+
+def _is_running(data_dir: Path) -> bool:
+    try:
+        return presence.was_held(data_dir, "serve") and presence.is_ready(data_dir, "receiver")
+    except OSError:  # The line on data_dir tells of that.
+        return False
+
+
+def _port(subject: str, text: str, place: Dicom | Http, node_runs: bool) -> Finding:
+    """Only a warning, as the service may have rights that this command lacks."""
+    family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
+    try:
+        socket.create_server((place.host, place.port), family=family).close()
+    except OSError as error:
+        if error.errno == errno.EADDRNOTAVAIL:
+            return Finding("WARNING", subject, f"{text}: that is not an address of this machine")
+        if not node_runs:
+            return Finding("WARNING", subject, f"{text}: cannot listen: {error.strerror}")
+    return Finding("ok", subject, text)
 
 
 def _sources(settings: Settings) -> Iterator[Finding]:

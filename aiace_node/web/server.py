@@ -1,6 +1,7 @@
 """The web process."""
 
 import gc
+import logging
 import socket
 import sys
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from aiace_node.store.node import Node
 from aiace_node.web.app import create_app
 from aiace_node.web.context import WebNode
 from aiace_node.web.protocol import BoundedHeaders
+
+log = logging.getLogger(__name__)
 
 
 def run(node: Node, beat: Callable[[], None]) -> None:
@@ -54,6 +57,7 @@ def run(node: Node, beat: Callable[[], None]) -> None:
         # A full collection would visit all that torch has imported, and stall one click in many.
         gc.collect()
         gc.freeze()
+        log.info("the browser app is at %s", http.url)
         uvicorn.Server(config).run([listener])
 
 
