@@ -31,7 +31,8 @@ def audit(
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """List who received, viewed, edited, sent or deleted what, oldest first."""
-    from aiace_node.store.audit import search
+    from aiace_node.store.audit import recorded_actions, search
+    from aiace_node.toml_file import suggest
 
     is_narrowed = any([series, patient, by, action, since, until, as_json])
     with store_of(config).read() as session:
@@ -45,6 +46,9 @@ def audit(
             until=until and _midnight(until) + timedelta(days=1),
             limit=limit or (None if is_narrowed else _SHOWN),
         )
+        # A misspelt action must not read as proof that nobody did it.
+        if action and not found and action not in (known := recorded_actions(session)):
+            typer.echo(f"No entry at all is {action!r}; {suggest(action, known)}", err=True)
     rows = [
         {
             "time": entry.at.astimezone().isoformat(timespec="seconds"),

@@ -7,7 +7,7 @@ import os
 import pwd
 from datetime import datetime, timedelta
 
-from sqlalchemy import Index, select
+from sqlalchemy import Index, func, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from aiace_node.store.tables import NEVER_REUSE_IDS, Base, Series, now
@@ -51,6 +51,10 @@ def login_name() -> str:
     return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
 
 
+def recorded_actions(session: Session) -> list[str]:
+    return sorted(session.scalars(select(AuditEntry.action).distinct()))
+
+
 def search(
     session: Session,
     *,
@@ -72,7 +76,7 @@ def search(
     if series:
         query = query.where(AuditEntry.series_uid.endswith(series, autoescape=True))
     if patient_id:
-        query = query.where(Series.patient_id == patient_id)
+        query = query.where(func.lower(Series.patient_id) == func.lower(patient_id))
     if actor:
         query = query.where(AuditEntry.actor == actor)
     if action:

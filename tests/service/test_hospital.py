@@ -90,7 +90,10 @@ def test_a_renewed_certificate_is_served_without_a_restart(node, cli):
     assert ssl.get_server_certificate(("127.0.0.1", node.settings.http.port)) == (
         certificate.read_text()
     )
-    assert re.search("WARNING +http.tls: .* expires on", cli("check", "--config", node.config).out)
+    said = cli("check", "--config", node.config).out
+    assert re.search("WARNING +http.tls: .* expires on", said)
+    assert re.search("ok +dicom: .*\nok +http: https://", said)
+    assert f"the browser app is at https://127.0.0.1:{node.settings.http.port}" in node.log
 
 
 def test_endless_headers_are_refused(node):
@@ -120,7 +123,7 @@ def test_the_trail_says_who_did_what(node, cli):
         return [json.loads(line) for line in lines]
 
     wait_until(lambda: trail("--action", "downloaded"))
-    entries = trail("--patient", "QX-7731")
+    entries = trail("--patient", "qx-7731")
     assert sorted(
         (e["who"], e["action"], e["detail"].split(", by ")[0]) for e in entries
     ) == sorted(
