@@ -47,7 +47,11 @@ def plan_segmentation(
         patients.append(measure_organs(case))
     drawn = [any(volume.organs[index] for volume in volumes) for index in range(len(names))]
     if not any(drawn):
-        raise InputError(f"the cases have no contours of {', '.join(names) or 'any one structure'}")
+        raise InputError(
+            f"the cases have no contours of {', '.join(names) or 'any one structure'}; most have "
+            f"{', '.join(common_structures(records)) or 'none'}. For --pairs, give other names "
+            "under [qa.aliases] in the settings, and run `aiace-node qa remeasure`"
+        )
     for name, is_drawn in zip(names, drawn, strict=True):
         if not is_drawn and name not in known:
             raise InputError(f"{name} is missing, or smaller than a voxel, in every case")
