@@ -17,8 +17,9 @@ def record_event(
     session.add(Event(kind=kind, series_uid=series_uid, message=message, actor=actor))
     if actor:
         audit.record(session, actor, kind, series_uid)
-    # The message stays out of the log, as it may name a patient.
-    log.warning("%s: %s", kind, f"series {series_uid}" if series_uid else "see `jobs events`")
+    # What a person did is no trouble. The message stays out of the log, as it may name a patient.
+    level = logging.INFO if actor or kind == "settings" else logging.WARNING
+    log.log(level, "%s: %s", kind, f"series {series_uid}" if series_uid else "see `jobs events`")
 
 
 def recent_events(session: Session, series_uid: str | None = None, limit: int = 100) -> list[Event]:
