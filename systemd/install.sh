@@ -25,8 +25,9 @@ install -D -m 755 "$here/aiace-node" "$root/usr/local/bin/aiace-node"
 
 if [ ! -e "$settings/aiace-node.toml" ]; then
     "$program" init "$settings" >/dev/null
+    rmdir "$settings/models"
     sed -i -e 's|^data_dir = "data"|data_dir = "/var/lib/aiace-node/data"|' \
-        -e 's|^# models_dir = "models"|models_dir = "/var/lib/aiace-node/models"|' \
+        -e 's|^models_dir = "models"|models_dir = "/var/lib/aiace-node/models"|' \
         -e 's|^# folder = "\([a-z]*box\)"|# folder = "/srv/aiace-node/\1"|' \
         "$settings/aiace-node.toml"
 fi

@@ -12,7 +12,11 @@ from aiace_node.errors import InputError
 from aiace_node.resources import bundled
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")]) -> None:
+def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", file_okay=False, help="Made if need be.")
+    ],
+) -> None:
     """Write commented settings and rules to start from."""
     config = folder / DEFAULT_CONFIG
     originals = {config: Path(__file__).with_name("starter.toml")}
@@ -21,12 +25,10 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if nee
     if taken := [path for path in originals if path.exists()]:
         raise InputError(f"{taken[0]} already exists, so nothing was written; choose a new folder")
     for path, original in originals.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, path)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, path)
         print(f"Wrote {path}")
+    (folder / "models").mkdir(exist_ok=True)
     print("\nEnter your scanner and planning system in the settings, then:\n")
-    for command in ("check", "serve"):
+    for command in ("check", "token create YOUR_NAME --role administrator", "serve"):
         print(f"  aiace-node {command} --config {shlex.quote(str(config))}")
