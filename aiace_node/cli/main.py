@@ -5,7 +5,7 @@ import gc
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -50,6 +50,14 @@ def _root(
     """Contour radiotherapy CT, correct the contours by clicking, and audit the corrections."""
 
 
+def _with_whole_summaries(group: Any) -> Any:
+    """By default, a list of commands cuts each summary off at the end of the line."""
+    for command in getattr(group, "commands", {}).values():
+        command.short_help = command.help.partition("\n")[0]
+        _with_whole_summaries(command)
+    return group
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     # Imports and contours make objects by the hundred thousand, and hardly a cycle. By default the
     # collector would search them again and again, and several times more on the way out.
@@ -71,7 +79,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         else:
             app.command(name)(command)
     try:
-        app(arguments, prog_name="aiace-node")
+        _with_whole_summaries(typer.main.get_command(app))(arguments, prog_name="aiace-node")
     except InputError as error:
         print(error, file=sys.stderr)
+        sys.exit(1)
+    except OSError as error:  # A folder that is read-only, a disk that is full.
+        print(f"{error.filename}: {error.strerror}" if error.filename else error, file=sys.stderr)
         sys.exit(1)

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,19 +16,21 @@ if TYPE_CHECKING:
 
 DEFAULT_CONFIG = Path("aiace-node.toml")
 
-Config = Annotated[
-    Path,
-    typer.Option("--config", envvar="AIACE_CONFIG", metavar="FILE", help="The settings file."),
-]
+
+def _config(meaning: str) -> Any:
+    def file(path: Path | None) -> Path | None:
+        return path / DEFAULT_CONFIG if path and path.is_dir() else path
+
+    return typer.Option(
+        "--config", envvar="AIACE_CONFIG", metavar="FILE", callback=file, help=meaning
+    )
+
+
+Config = Annotated[Path, _config("The settings file, or its folder.")]
 
 OptionalConfig = Annotated[
     Path | None,
-    typer.Option(
-        "--config",
-        envvar="AIACE_CONFIG",
-        metavar="FILE",
-        help=f"The settings file. Without it: ./{DEFAULT_CONFIG}, or else what is bundled.",
-    ),
+    _config(f"The settings file. Without it: ./{DEFAULT_CONFIG}, or else what is bundled."),
 ]
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -61,10 +63,14 @@ def models_of(config: Path | None) -> "ModelStore":
 
 
 def find_model(name: str, config: Path | None) -> "StoredModel":
-    """A model by its name, or by the path of its folder, which has a slash in it."""
+    """A model by its name, or by the path of its folder. Where it could be both, it is a name."""
     from aiace_node.models.store import read_model
 
-    return read_model(Path(name)) if Path(name).name != name else models_of(config).get(name)
+    if (folder := Path(name)).name == name:
+        models = models_of(config)
+        if name in models.names() or not folder.is_dir():
+            return models.get(name)
+    return read_model(folder)
 
 
 def models_dir_of(config: Path) -> Path:

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from aiace_node.cli.export import export
-from aiace_node.cli.options import DEFAULT_CONFIG, Config, Day, store_of
+from aiace_node.cli.options import (
+    DEFAULT_CONFIG,
+    Config,
+    Day,
+    OptionalConfig,
+    optional_settings,
+    store_of,
+)
 from aiace_node.cli.tables import print_table
 from aiace_node.errors import InputError
 
@@ -37,15 +44,14 @@ def compare(
     adjusted: File,
     ct: Annotated[Path, _folder("The CT that both are drawn on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure, as JSON.")] = False,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take thresholds and aliases from here.")
-    ] = None,
+    config: OptionalConfig = None,
 ) -> None:
     """Measure one pair of structure sets. Needs no node, and stores nothing."""
     from aiace_node.qa.compare import compare_files
-    from aiace_node.settings import Qa, load_settings
+    from aiace_node.settings import Qa
 
-    outcomes = compare_files(automatic, adjusted, ct, load_settings(config).qa if config else Qa())
+    settings = optional_settings(config)
+    outcomes = compare_files(automatic, adjusted, ct, settings.qa if settings else Qa())
     if as_json:
         print(json.dumps({"structures": {o.organ: _as_json(o) for o in outcomes}}, indent=2))
         return

@@ -57,19 +57,16 @@ def segment(
     lineup = Lineup([find_model(name, config) for name in names])
     for editor in (one for one in lineup.models if one.kind != "segmentation"):
         raise InputError(f"{editor.name} is not a segmentation model; see `aiace-node models list`")
-    try:
-        cases = find_cases(source)
-        # A NIfTI file's name may be as long as the model likes.
-        if (rule or not cases) and (
-            mistake := next(template_mistakes(template, lineup.structure_names), None)
-        ):
-            raise InputError(f"{rule}: {mistake}" if rule else f"{mistake}; use --rule FILE")
-        if cases:
-            _segment_cases(cases, source, lineup, template, out)
-        else:
-            _segment_dicom(source, series, allow_uneven_spacing, lineup, template, out)
-    except OSError as error:
-        raise InputError(f"{error.filename or out}: {error.strerror or error}") from None
+    cases = find_cases(source)
+    # A NIfTI file's name may be as long as the model likes.
+    if (rule or not cases) and (
+        mistake := next(template_mistakes(template, lineup.structure_names), None)
+    ):
+        raise InputError(f"{rule}: {mistake}" if rule else f"{mistake}; use --rule FILE")
+    if cases:
+        _segment_cases(cases, source, lineup, template, out)
+    else:
+        _segment_dicom(source, series, allow_uneven_spacing, lineup, template, out)
 
 
 def _segment_dicom(

@@ -1,5 +1,6 @@
 """Tables on the terminal."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -16,4 +17,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(printable, row))
-    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    with console.capture() as captured:
+        console.print(table)
+    # Padded to the longest, every row would wrap on the terminal as soon as one does.
+    print(re.sub(r"(?m) +((?:\x1b\[0m)?)$", r"\1", captured.get()), end="")

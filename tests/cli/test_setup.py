@@ -1,15 +1,19 @@
 """The commands that a physicist starts with: init, check and rules."""
 
 import re
+import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from pynetdicom import AE
 from pynetdicom.sop_class import RTStructureSetStorage, Verification
 
+from aiace_node.cli.options import find_model
 from aiace_node.settings import load_settings
 from tests.certificates import make_certificate
+from tests.node import write_bone_model
 from tests.programs import free_port
 from tests.synthetic import write_series
 
@@ -17,7 +21,10 @@ from tests.synthetic import write_series
 @pytest.fixture
 def config(cli, tmp_path):
     assert cli("init", tmp_path / "site").code == 0
-    return tmp_path / "site" / "aiace-node.toml"
+    path = tmp_path / "site" / "aiace-node.toml"
+    for port in (11112, 8080):
+        change(path, f"port = {port}", f"port = {free_port()}")
+    return path
 
 
 def change(path, old, new):
@@ -30,6 +37,47 @@ def test_help_loads_no_heavy_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "check" in done.stdout
     assert not re.search(r"\| +(numpy|pydantic|pydicom|sqlalchemy|torch)$", done.stderr, re.M)
+
+
+@pytest.mark.parametrize("group", ["", "jobs", "qa", "rules", "token", "models"])
+def test_help_cuts_no_summary_short(cli, group):
+    commands = cli(*group.split(), "--help").out.split("Commands:")[1]
+    assert "..." not in commands
+
+
+def test_the_settings_may_be_named_by_their_folder(cli, config, monkeypatch):
+    assert "The rules in" in cli("rules", "list", "--config", config.parent).out
+    assert cli("jobs", "--config", config.parent, "events").code == 0
+    monkeypatch.chdir(config.parent.parent)
+    assert "--config FILE" in cli("jobs").err
+
+
+def test_a_folder_that_cannot_be_made_is_named_without_a_traceback(cli, config):
+    assert cli("init", config / "below") == (1, "", f"{config / 'below'}: Not a directory\n")
+
+
+def test_a_new_site_can_take_a_model_by_its_folders_bare_name(cli, config, monkeypatch, caplog):
+    monkeypatch.chdir(config.parent)
+    write_bone_model(Path("candidate"))
+    assert find_model("candidate", None).folder.resolve() == Path("candidate").resolve()
+    Path("head-neck").mkdir()
+    assert find_model("head-neck", None).structure_names[1:]
+    assert cli("models", "promote", "candidate", "--as", "bone").code == 0
+    assert all(record.levelname == "INFO" for record in caplog.records)
+    assert not re.search(r"(?m) $", cli("models", "list").out)
+
+
+def test_the_audit_trail_points_out_a_misspelt_action(cli, config):
+    cli("token", "create", "Physics", "--config", config)
+    assert "did you mean granted?" in cli("audit", "--action", "grant", "--config", config).err
+
+
+def test_check_warns_of_a_port_that_another_program_has(cli, config):
+    change(config, "port = 11113", f"port = {free_port()}")
+    with socket.create_server(("127.0.0.1", load_settings(config).http.port)):
+        said = cli("check", "--config", config).out
+    assert re.search(r"ok +dicom: ", said)
+    assert re.search(r"WARNING +http: http://127.0.0.1:\d+: cannot listen: Address already", said)
 
 
 def test_init_overwrites_nothing(cli, config):
@@ -45,7 +93,6 @@ def test_every_commented_setting_is_a_real_one(cli, config):
     for path in (config, rule):
         path.write_text(re.sub(r"(?m)^# +(\[[\w.]+\]|\w+ = )", r"\1", path.read_text()))
     change(rule, "[structures.Bone_Mandible]", "")
-    (config.parent / "models").mkdir()
     for name in ("node", "trusted"):
         make_certificate(config.parent / "tls", name)
     assert load_settings(config).destinations["tps"].holes == "nested"
