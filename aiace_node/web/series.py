@@ -1,12 +1,14 @@
 """A held CT: its identity, its geometry and its pixels."""
 
 import math
+import time
 from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Response
 
 from aiace_node.dicom.elements import parse
+from aiace_node.dicom.header import COMPRESSED
 from aiace_node.dicom.pixels import load_slice
 from aiace_node.geometry.image import Grid
 from aiace_node.web.context import CurrentNode, CurrentUser
@@ -48,9 +50,15 @@ def get_overview(
     ct = _at_version(held_ct(node.store, series_uid), version)
     node.edit_log.audit(user, "viewed", ct.uid, "Images")
     step = _overview_step(ct.grid)
-    # Past the cache, which is for the slices being edited.
-    slices = (load_slice(ct.series, index) for index in range(len(ct.grid.z_mm)))
-    return _pixels(np.array([pixels[::step, ::step].copy() for pixels in slices]))
+    slices = []
+    for index, (_, header) in enumerate(ct.series.slices):
+        started = time.thread_time()
+        # Past the cache, which is for the slices being edited.
+        slices.append(load_slice(ct.series, index)[::step, ::step].copy())
+        if header.transfer_syntax_uid in COMPRESSED:
+            # Decoders keep the interpreter, so a click would wait out a slice at each of its steps.
+            time.sleep((time.thread_time() - started) / 2)
+    return _pixels(np.array(slices))
 
 
 def describe(ct: HeldCt) -> dict[str, Any]:
