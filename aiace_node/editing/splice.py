@@ -23,7 +23,7 @@ def answer_field(view: View, logits: Field, ct_grid: Grid) -> Field:
     """Positive inside the new outline, which meets the old one at the window's edge."""
     down, across = map(_fade, view.window.axes_mm[1:], ct_grid.axes_mm[1:])
     change = ndimage.gaussian_filter(view.prior + logits, _SMOOTHING_PIXELS) - view.prior
-    field = view.prior + change * down[:, None] * across
+    field: Field = view.prior + change * down[:, None] * across
     for sign in (1, -1):
         field[_unasked(sign * field > 0, sign * view.before > 0, view.anchors)] = -sign
     return field

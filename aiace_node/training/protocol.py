@@ -86,7 +86,8 @@ def try_organ(edit: Edit, truth: Image, start: Contours, spread: bool) -> int:
             clinician = Clinician(grid, trace_slice(truth.voxels[index], grid))
             mark = clinician.boundary_click(contours.get(z_mm, []))
             # Nobody goes on clicking where the outline already is.
-            if mark and not is_met(contours.get(z_mm, []), mark, min(grid.spacing_mm)):
+            is_futile = mark and is_met(contours.get(z_mm, []), mark, min(grid.spacing_mm))
+            if mark and not is_futile and len(clicks.get(z_mm, [])) < MOST_CLICKS:
                 break
         else:
             break
@@ -104,7 +105,8 @@ def _errors_by_slice(drawn: Mask, true: Mask, spacing_mm: Sequence[float]) -> tu
         return np.inf, true.sum(axis=(1, 2), dtype=np.float64)
     worst_mm, directed = np.zeros(len(true)), border_distances(drawn, true, spacing_mm)
     for voxels, apart_mm in directed:
-        np.maximum.at(worst_mm, voxels[:, 0], apart_mm)
+        # A right voxel is far from the other surface when the next slice is wrong; click there.
+        np.maximum.at(worst_mm, voxels[:, 0], apart_mm * (drawn[*voxels.T] != true[*voxels.T]))
     return border_hd95_mm(directed), worst_mm
 
 
