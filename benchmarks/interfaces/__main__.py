@@ -1,5 +1,6 @@
 """Run all parts, or those named. Compressed series have 40 slices, and 1024 pixels has 130."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -22,6 +23,7 @@ def main(names):
         sys.exit(f"There is no part {min(unknown)}; there are {', '.join(PARTS)}.")
     # An installed package has its bytecode, so a command must not be timed compiling it.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    gc.set_threshold(20_000)  # As in the node, or the collector would inflate the floors.
     (ROOT / "build").mkdir(exist_ok=True)
     for name in names or PARTS:
         # Not the system's temporary folder, which may be in memory, where a sync is free.

@@ -75,8 +75,16 @@ def forward(model_name, size, threads=None):
     inputs = torch.rand(1, weight.shape[1], *size).to(weight, memory_format=network.layout)
     usual = torch.get_num_threads()
     torch.set_num_threads(threads or usual)
-    network(inputs)
-    taken = seconds(lambda: network(inputs).cpu(), 21 if len(size) == 2 else 1)
+
+    def run():
+        if len(size) == 2:
+            return network(inputs).cpu()
+        # Quicker than the volume whole, whose fresh memory costs as much as its arithmetic.
+        slabs = network.in_slabs(lambda part: inputs[:, :, part], size[0], 12)
+        return [logits.cpu().shape for _, logits in slabs]
+
+    run()
+    taken = seconds(run, 21 if len(size) == 2 else 3)
     torch.set_num_threads(usual)
     return taken
 
