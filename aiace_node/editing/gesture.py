@@ -43,13 +43,13 @@ def outline_after(
     polygons = splice(plane.polygons, view.window, answer_field(view, logits, plane.grid))
     if new[0].kind == "boundary":
         pins = points(surviving([*earlier, *new], plane.pixel_mm), "boundary")
-        return pin(polygons, pins, plane.pixel_mm)
+        return pin(polygons, pins, plane.pixel_mm, view.reach)
     (mark,) = new
     gone = _vanished(plane.polygons, polygons, mark)
     pins = points(earlier, "boundary")
     pins = pins[nearest_on_outline(gone, pins)[0] > ON_OUTLINE_PIXELS * plane.pixel_mm]
     # The dot keeps clear of every pin, since one that near has been replaced.
-    return obey(pin(polygons, pins, plane.pixel_mm), mark, plane.pixel_mm)
+    return obey(pin(polygons, pins, plane.pixel_mm, view.reach), mark, plane.pixel_mm)
 
 
 def _vanished(before: Sequence[Polygon], after: Sequence[Polygon], mark: Mark) -> list[Polygon]:

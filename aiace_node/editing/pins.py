@@ -24,8 +24,13 @@ _SEED_PIXELS = 3.0
 _DOT_PIXELS = 1.2
 
 
-def pin(polygons: Sequence[Polygon], pins: Floats, pixel_mm: float) -> list[Polygon]:
-    """Make the outline pass within half a pixel of every pin."""
+def pin(
+    polygons: Sequence[Polygon], pins: Floats, pixel_mm: float, reach: Floats | None = None
+) -> list[Polygon]:
+    """Make the outline pass within half a pixel of every pin.
+
+    For the pins between the two corners of `reach`, nothing beyond those corners moves.
+    """
     result = list(polygons)
     if len(pins) and not result:
         result = [_seed(pins, pixel_mm)]
@@ -34,16 +39,23 @@ def pin(polygons: Sequence[Polygon], pins: Floats, pixel_mm: float) -> list[Poly
     held = apart_mm <= slack_mm * 1.01
     if held.all():
         return result
+    room_mm = np.full(len(pins), np.inf)
+    if reach is not None:
+        to_edge_mm = np.minimum(pins - reach[0], reach[1] - pins).min(axis=1)
+        room_mm[to_edge_mm > 0] = to_edge_mm[to_edge_mm > 0]
     for index in np.flatnonzero(~held)[::-1]:
         (gap_mm,), (start,) = nearest_on_outline(result, pins[[index]])
         if gap_mm > slack_mm:
+            length_mm = min(max(3 * gap_mm, 5 * pixel_mm), room_mm[index] - gap_mm)
+            if length_mm < pixel_mm:
+                continue
             end = pins[index] + (start - pins[index]) * slack_mm / gap_mm
-            result = drag(result, start, end, max(3 * gap_mm, 5 * pixel_mm), nearest[held])
-            start = end
+            result, start = drag(result, start, end, length_mm, nearest[held]), end
         nearest[index], held[index] = start, True
     # A drag that folded the outline over can bury a pin. A spur cannot, so this always ends well.
-    for point in pins[nearest_on_outline(result, pins)[0] > (_SLACK_PIXELS + 0.1) * pixel_mm]:
-        result = _spur(result, point, pixel_mm) if result else [_seed(point[None], pixel_mm)]
+    missed = nearest_on_outline(result, pins)[0] > (_SLACK_PIXELS + 0.1) * pixel_mm
+    for point, free_mm in zip(pins[missed], room_mm[missed], strict=True):
+        result = _spur(result, point, pixel_mm, free_mm)
     return result
 
 
@@ -123,11 +135,20 @@ def _seed(pins: Floats, pixel_mm: float) -> Polygon:
     )[:-1]
 
 
-def _spur(polygons: Sequence[Polygon], point: Floats, pixel_mm: float) -> list[Polygon]:
-    """Reach the point through space that holds no outline, so that no other pin is lost."""
+def _spur(
+    polygons: Sequence[Polygon], point: Floats, pixel_mm: float, room_mm: float
+) -> list[Polygon]:
+    """Reach the point through space that holds no outline, so that no other pin is lost.
+
+    Where there is no outline within `room_mm`, the point gets an islet of its own.
+    """
     (gap_mm,), (start,) = nearest_on_outline(polygons, point[None])
     neck_mm = _NECK_PIXELS * pixel_mm
-    body = shapely.Point((start + point) / 2).buffer(gap_mm / 2, 4)
-    spur = body | shapely.LineString([start, point]).buffer(neck_mm, 1)
+    if gap_mm + neck_mm < room_mm:
+        body = shapely.Point((start + point) / 2).buffer(gap_mm / 2, 4)
+        spur = body | shapely.LineString([start, point]).buffer(neck_mm, 1)
+    else:
+        radius_mm = min(_SEED_PIXELS * pixel_mm, gap_mm / 3)
+        spur = shapely.Point(point + np.array([radius_mm, 0])).buffer(radius_mm, 4)
     cuts = contains(polygons, point)
     return change_within(polygons, spur, lambda region: _join(region, spur, cuts))

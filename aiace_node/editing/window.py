@@ -42,6 +42,8 @@ class View:
     """The network's input, with what is needed to turn its answer into an outline."""
 
     window: Grid
+    reach: Floats
+    """Two (x, y) corners, round the window. Nothing beyond them may change."""
     inputs: Tensor
     before: Field
     """Signed distance to the present outline, in the window's pixels."""
@@ -72,7 +74,9 @@ def view_of_clicks(
         error_mm = _EMPTY_SLICE_ERROR_MM
     elif new[0].kind != "boundary":
         error_mm *= 2  # Such a click is in the middle of the error.
-    window = _frame(plane.polygons, points(new), error_mm, zoom, manifest.window_pixels)
+    clicks, far_mm = points(new), reach_mm(error_mm) / zoom
+    reach = np.array([clicks.min(axis=0) - far_mm, clicks.max(axis=0) + far_mm])
+    window = _frame(plane.polygons, clicks, reach, error_mm, zoom, manifest.window_pixels)
     before = signed_distance(plane.polygons, window)
     to_new, to_earlier = (
         _pixels_to(points(new), window),
@@ -90,7 +94,7 @@ def view_of_clicks(
         **_proposal(_pulled(before, points(new, "boundary"), window), before),
     }
     anchors = np.minimum(to_new, to_earlier) < 2
-    return View(window, _inputs(plane, window, before, hints, manifest), before, anchors)
+    return View(window, reach, _inputs(plane, window, before, hints, manifest), before, anchors)
 
 
 def view_of_neighbour(plane: Plane, edited: View, after: Field, manifest: EditorManifest) -> View:
@@ -98,15 +102,19 @@ def view_of_neighbour(plane: Plane, edited: View, after: Field, manifest: Editor
     before = signed_distance(plane.polygons, edited.window)
     hints = {2: np.tanh(before / 10), **_proposal(after, edited.before)}
     inputs = _inputs(plane, edited.window, before, hints, manifest)
-    return View(edited.window, inputs, before, (after > 1) & (edited.before < 0))
+    return View(edited.window, edited.reach, inputs, before, (after > 1) & (edited.before < 0))
 
 
 def _frame(
-    polygons: Sequence[Polygon], clicks: Floats, error_mm: float, zoom: float, pixels: int
+    polygons: Sequence[Polygon],
+    clicks: Floats,
+    reach: Floats,
+    error_mm: float,
+    zoom: float,
+    pixels: int,
 ) -> Grid:
     """The smallest square within reach that shows the clicks and the outline round them."""
-    reach = reach_mm(error_mm) / zoom
-    low, high = first, last = clicks.min(axis=0) - reach, clicks.max(axis=0) + reach
+    low, high = first, last = reach
     outline = shapely.get_coordinates(shapely.clip_by_rect(to_outline(polygons), *first, *last))
     if len(outline):
         shown = np.concatenate([outline, clicks])

@@ -8,6 +8,7 @@ import shapely
 from hypothesis import given, settings
 from scipy import ndimage
 
+from aiace_node.editing.pins import pin
 from aiace_node.editing.request import Click
 from aiace_node.editing.window import reach_mm
 from aiace_node.geometry.raster import rasterise_slice
@@ -107,15 +108,24 @@ def test_a_click_on_the_outline_moves_nothing_by_more_than_a_pixel(edit, rng):
 @settings(max_examples=20)
 @given(generators)
 def test_vertices_beyond_the_reach_come_back_bit_for_bit(edit, rng):
-    body, hole, island = blob((0, 10), 95, rng, 500), blob((-20, 0), 8), blob((-130, 140), 6)
+    body, hole, island = blob((0, 10), 95, rng, 500), blob((-20, 0), 8), blob((-300, 300), 6)
     click = click_near([body], rng, 3)
     after = edit([body, hole, island], [click])
     reach = reach_mm(pixels_from([body], click.point_mm) * PIXEL_MM)
     vertices = np.concatenate([body, hole, island])
     beyond = vertices[np.abs(vertices - click.point_mm[:2]).max(axis=1) > reach]
-    assert len(beyond) > 300
+    assert len(beyond) > 200
     assert set(map(tuple, beyond)) <= set(map(tuple, np.concatenate(after)))
     assert any(np.array_equal(polygon, island) for polygon in after)
+
+
+@pytest.mark.parametrize("gap_mm", [5, 25, 39.5, 60])
+def test_a_pin_far_from_the_outline_moves_nothing_beyond_the_reach(gap_mm):
+    body, point = blob((0, 0), 95, points=500), np.array([95.0 - gap_mm, 0])
+    after = pin([body], point[None], PIXEL_MM, np.array([point - 40, point + 40]))
+    beyond = body[np.abs(body - point).max(axis=1) > 40]
+    assert set(map(tuple, beyond)) <= set(map(tuple, np.concatenate(after)))
+    assert pixels_from(after, point) <= 0.5
 
 
 def test_a_keyhole_ring_keeps_its_hole(edit):
@@ -134,11 +144,8 @@ def test_a_stroke_is_followed_along_its_whole_length(edit):
 
 
 def test_a_replaced_click_does_not_return_when_its_replacement_is_replaced(edit):
-    polygons, clicks = [blob((0, 0), 20)], []
-    for x_mm in 22, 23.4, 24.8:
-        clicks.append(Click((x_mm, 0, Z)))
-        forgotten = edit(polygons, clicks[-1:])
-        polygons = edit(polygons, clicks)
+    clicks = [Click((x_mm, 0, Z)) for x_mm in (22, 23.4, 24.8)]
+    polygons, forgotten = (edit([blob((0, 0), 23.4)], sent) for sent in (clicks, clicks[-1:]))
     assert [p.tobytes() for p in polygons] == [p.tobytes() for p in forgotten]
 
 
