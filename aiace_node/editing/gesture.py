@@ -40,6 +40,9 @@ def outline_after(
     plane: Plane, earlier: Sequence[Mark], new: Sequence[Mark], view: View, logits: Field
 ) -> list[Polygon]:
     """The network's answer, made to obey the marks."""
+    # Left free, the network may answer "not here" by moving the contour to some other organ.
+    if new[0].kind != "boundary":
+        logits = np.maximum(logits, 0) if new[0].kind == "inside" else np.minimum(logits, 0)
     polygons = splice(plane.polygons, view.window, answer_field(view, logits, plane.grid))
     if new[0].kind == "boundary":
         pins = points(surviving([*earlier, *new], plane.pixel_mm), "boundary")

@@ -21,9 +21,13 @@ _REMNANT = 0.12
 
 def answer_field(view: View, logits: Field, ct_grid: Grid) -> Field:
     """Positive inside the new outline, which meets the old one at the window's edge."""
-    down, across = map(_fade, view.window.axes_mm[1:], ct_grid.axes_mm[1:])
     change = ndimage.gaussian_filter(view.prior + logits, _SMOOTHING_PIXELS) - view.prior
-    field: Field = view.prior + change * down[:, None] * across
+    down, across = map(_on_image, view.window.axes_mm[1:], ct_grid.axes_mm[1:])
+    # Beyond the image an outline may retreat, but not advance.
+    change[~(down[:, None] & across) & (change > 0)] = 0
+    index = np.arange(len(change), dtype=np.float32)
+    fade = (np.minimum(index, index[::-1]) / _FADE_PIXELS).clip(0, 1) ** 2
+    field: Field = view.prior + change * fade[:, None] * fade
     for sign in (1, -1):
         field[_unasked(sign * field > 0, sign * view.before > 0, view.anchors)] = -sign
     return field
@@ -41,10 +45,8 @@ def splice(polygons: Sequence[Polygon], window: Grid, field: Field) -> list[Poly
     return change_within(polygons, zone, lambda old: new if cut.covers(old) else (old - cut) | new)
 
 
-def _fade(window_mm: Floats, ct_mm: Floats) -> Field:
-    index = np.arange(len(window_mm))
-    ramp = (np.minimum(index, index[::-1]) / _FADE_PIXELS).clip(0, 1) ** 2
-    return np.asarray(ramp * (window_mm >= ct_mm[0]) * (window_mm <= ct_mm[-1]), np.float32)
+def _on_image(window_mm: Floats, ct_mm: Floats) -> Mask:
+    return np.asarray((window_mm >= ct_mm[0]) & (window_mm <= ct_mm[-1]))
 
 
 def _unasked(now: Mask, before: Mask, anchors: Mask) -> Mask:

@@ -44,6 +44,12 @@ def test_an_outside_click_removes_an_island_and_the_earlier_click_on_it(editor):
     )
 
 
+def test_an_outside_click_does_not_move_the_contour_to_a_plainer_shape(editor):
+    plain, drawn = blob((0, 0), 16), blob((22, 0), 12)
+    after = editor.edit(GRID, picture(plain), {Z: [drawn]}, [Click((29, 0, Z), "outside")])[Z]
+    assert not (rasterise_slice(after, GRID) & ~rasterise_slice([blob((22, 0), 13)], GRID)).any()
+
+
 def test_clicks_on_an_empty_slice_start_a_contour(editor):
     true = blob((10, -5), 12)
     clicks = [Click((10, -5, Z), "inside"), Click((*true[0], Z)), Click((*true[35], Z))]
