@@ -100,13 +100,14 @@ class Editor:
             plane = Plane(grid, read_slice(index), outlines.get(index, []))
             if not plane.polygons and (view.before > 0).any():
                 break  # The structure ends here, and the edit was not about its end.
+            last = after - view.before
             view = view_of_neighbour(plane, view, after, self._manifest)
             answer = answer_field(view, self._ask(view), grid)
-            after = signed_distance(trace_slice(answer, window), window)
-            if (
-                _largest_move(view.before, after) * window.spacing_mm[0]
-                < _SETTLED_PIXELS * plane.pixel_mm
-            ):
+            # Only the edit is carried: the same way as on the last slice, and no further.
+            wanted = signed_distance(trace_slice(answer, window), window) - view.before
+            after = view.before + wanted.clip(np.minimum(last, 0), np.maximum(last, 0))
+            moves_mm = _largest_move(view.before, after) * window.spacing_mm[0]
+            if moves_mm < _SETTLED_PIXELS * plane.pixel_mm:
                 break
             field = view.before + (after - view.before).clip(-limit, limit)
             changed[index] = splice(plane.polygons, window, field if plane.polygons else answer)

@@ -22,7 +22,7 @@ PASS_HD95_MM = 2.5
 MOST_CLICKS = 20
 SCORED_CLICKS = 3
 FEWEST_PIXELS = 25
-MOST_ORGAN_CLICKS = 300
+MOST_ORGAN_CLICKS = 200
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def try_slice(
 def try_organ(edit: Edit, truth: Image, start: Contours, spread: bool) -> int:
     """Clicks until the 3D HD95 passes, each on the slice that holds the largest 3D error.
 
-    With `spread`, edits carry to other slices, except those that have been clicked on.
+    Clearing a slice that should be empty counts as one click. With `spread`, edits carry to other
+    slices, except those that have been worked on.
     """
     grid, contours = truth.grid, dict(start)
     drawn = rasterise(contours, grid)
@@ -81,21 +82,23 @@ def try_organ(edit: Edit, truth: Image, start: Contours, spread: bool) -> int:
         hd95_mm, worst_mm = _errors_by_slice(drawn, truth.voxels, grid.steps_mm)
         if hd95_mm < PASS_HD95_MM:
             return done
-        for index in np.argsort(-worst_mm)[: np.count_nonzero(worst_mm)]:
-            z_mm = float(grid.z_mm[index])
-            clinician = Clinician(grid, trace_slice(truth.voxels[index], grid))
-            mark = clinician.boundary_click(contours.get(z_mm, []))
-            # Nobody goes on clicking where the outline already is.
-            is_futile = mark and is_met(contours.get(z_mm, []), mark, min(grid.spacing_mm))
-            if mark and not is_futile and len(clicks.get(z_mm, [])) < MOST_CLICKS:
-                break
-        else:
-            break
+        index = int(worst_mm.argmax())
+        z_mm = float(grid.z_mm[index])
         reach = Spread((grid.z_mm[0], grid.z_mm[-1]), tuple(clicks)) if spread else None
-        clicks.setdefault(z_mm, []).append(_click(mark, z_mm, grid))
-        for changed_mm, polygons in edit(contours, clicks[z_mm], reach).items():
-            contours[changed_mm] = polygons
-            drawn[grid.slice_at(changed_mm)] = rasterise_slice(polygons, grid)
+        here, polygons = clicks.setdefault(z_mm, []), contours.get(z_mm, [])
+        changed: Contours = {z_mm: []}
+        if truth.voxels[index].any():
+            clinician = Clinician(grid, trace_slice(truth.voxels[index], grid))
+            mark = clinician.boundary_click(polygons)
+            # Nobody goes on clicking where the outline already is.
+            if mark is None or is_met(polygons, mark, min(grid.spacing_mm)):
+                mark = clinician.area_click(polygons)
+            assert mark is not None
+            here.append(_click(mark, z_mm, grid))
+            changed = edit(contours, here, reach)
+        for changed_mm, outline in changed.items():
+            contours[changed_mm] = outline
+            drawn[grid.slice_at(changed_mm)] = rasterise_slice(outline, grid)
     return MOST_ORGAN_CLICKS
 
 
