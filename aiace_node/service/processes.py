@@ -36,7 +36,7 @@ from aiace_node.store.workers import NODES_OWN
 log = logging.getLogger(__name__)
 
 WORKER_NICENESS = 5
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def receive(node: Node) -> None:
@@ -141,12 +141,12 @@ def _prepare_for_jobs() -> None:
     """Before any thread starts, and before torch is imported."""
     os.nice(WORKER_NICENESS)  # A click must not wait for a job.
     if sys.platform == "linux":
-        # glibc would keep a job's freed volumes, and the next job's would come on top. Fresh
-        # memory costs page faults, which huge pages make few.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        # Smaller arrays come and go by the thousand, and should find their pages still there.
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        # Page faults on fresh memory can take a third of a job. So all threads share one heap,
+        # which keeps what an ordinary job needs; only a long scan's volumes go back to the system.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 100 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 400 << 20)
     # Each size of CT leaves a megabyte of kernels in two caches, and they take 3 ms to make again.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")
