@@ -157,6 +157,6 @@ def _paths(grid: Grid, clicked: int, spread: Spread) -> list[list[int]]:
 def _slice_at(grid: Grid, z_mm: float, field: str) -> int:
     index = grid.slice_at(z_mm)
     if index is None:
-        nearest_mm = grid.z_mm[np.abs(grid.z_mm - z_mm).argmin()]
+        nearest_mm = grid.z_mm[grid.nearest_slice(z_mm)]
         raise EditError(field, f"z = {z_mm:g} mm is on no slice; the nearest is {nearest_mm:g} mm")
     return index
