@@ -35,6 +35,7 @@ RESTART_KEYS = (
 
 WEBHOOK_TEXTS = {
     "held": "A series or its result is held; see the worklist.",
+    "kept": "A result is kept back until somebody releases it; see the worklist.",
     "failed": "A job or a delivery has failed; see the worklist.",
     "superseded": "A structure set that was sent must no longer be used; see the worklist.",
     "drift": "The corrections to an organ have drifted; see the QA report.",

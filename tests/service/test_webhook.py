@@ -37,7 +37,7 @@ def run(store, kinds=(), **webhook):
 
 def test_events_are_posted_in_order_once_and_name_nobody(store, hook):
     run(store, ["held"])
-    kinds = ["held", "failed", "superseded", "drift"]
+    kinds = ["held", "kept", "failed", "superseded", "drift"]
     run(store, [*kinds, "released"], url=hook.url, authorization="Bearer abc")
     run(store, url=hook.url)
     assert hook.kinds == kinds
