@@ -81,12 +81,18 @@ def report(
     from aiace_node.qa.report.page import render_page
     from aiace_node.qa.report.stored import load_report
     from aiace_node.qa.report.tables import write_tables
+    from aiace_node.toml_file import suggest
 
     store, settings = _open(config)
     follow_up(store, settings)
     days = (time.date() if time else None for time in (since, until))
     filters = Filters(next(days), next(days), model_version, protocol, observer, approval)
     content = load_report(store, settings, filters, identify)
+    for key, known in content.choices.items():
+        if getattr(filters, key) and not any(filters.matches(key, value) for value in known):
+            wanted = getattr(filters, key)
+            advice = suggest(wanted, filter(None, known))
+            raise InputError(f"--{key.replace('_', '-')}: no case has {wanted!r}; {advice}")
     out = out / "qa-report.html" if out.is_dir() else out
     try:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -275,3 +275,9 @@ def test_new_aliases_reach_old_pairs(study):
 def test_an_empty_store_says_how_to_begin(study):
     assert study.run("report", "--out", study.root) == 0
     assert "No reviewed case has come back yet" in (study.root / "qa-report.html").read_text()
+
+
+def test_a_mistyped_filter_is_not_taken_for_a_quiet_month(department, tmp_path, capsys):
+    assert department.run("report", "--out", tmp_path / "qa.html", "--protocol", "Nek") != 0
+    assert "--protocol: no case has 'Nek'; did you mean Neck?" in capsys.readouterr().err
+    assert not (tmp_path / "qa.html").exists()

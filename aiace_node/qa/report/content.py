@@ -29,14 +29,14 @@ class Filters:
     def covers(self, time: datetime) -> bool:
         return (self.since or date.min) <= time.astimezone().date() <= (self.until or date.max)
 
-    def admits(self, case: Case) -> bool:
-        def matches(key: str) -> bool:
-            wanted, actual = getattr(self, key).casefold(), getattr(case, key).casefold()
-            # A model is recorded as "name version"; either part alone will do.
-            parts = actual.rsplit(" ", 1) if key == "model_version" else []
-            return wanted in ("", actual, *parts)
+    def matches(self, key: str, actual: str) -> bool:
+        # A model is recorded as "name version"; either part alone will do.
+        parts = actual.casefold().rsplit(" ", 1) if key == "model_version" else []
+        return getattr(self, key).casefold() in ("", actual.casefold(), *parts)
 
-        return self.covers(case.reviewed_at) and all(map(matches, CHOICES))
+    def admits(self, case: Case) -> bool:
+        chosen = (self.matches(key, getattr(case, key)) for key in CHOICES)
+        return self.covers(case.reviewed_at) and all(chosen)
 
 
 class Unpaired(NamedTuple):
