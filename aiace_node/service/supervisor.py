@@ -73,7 +73,9 @@ class _Child:
                 raise InputError(f"the {self.role} process cannot start; the cause is above")
             was_steady = now_s - self.start_at_s > STEADY_SECONDS
             self.wait_s = 0 if was_steady else min(2 * self.wait_s + 0.1, LONGEST_WAIT_SECONDS)
-            log.error("%s ended with code %d; restarting it", self.role, code)
+            was_asked = code in (0, -signal.SIGTERM)  # As by a restore.
+            level = logging.INFO if was_asked else logging.ERROR
+            log.log(level, "%s ended with code %d; restarting it", self.role, code)
             self.process.close()
             self.process, self.start_at_s = None, now_s + self.wait_s
         if self.process is None and now_s >= self.start_at_s:

@@ -177,9 +177,11 @@ def test_backup_and_restore_while_it_runs(either_node, cli, tmp_path):
     kept = contoured(node).series.uid
     folder = cli("backup", tmp_path, "--config", node.config).out.strip()
     lost = contoured(node).series.uid
+    logged = len(node.log)
     answer = cli("restore", folder, "--yes", "--config", node.config)
     assert answer.code == 0, answer.err
     node.wait_until(node._is_up)
+    assert "ERROR" not in node.log[logged:]
     with pytest.raises(UnknownSeriesError):
         node.history(lost)
     assert click(node, kept)["slices"]
