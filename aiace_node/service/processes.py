@@ -117,6 +117,8 @@ def run_role(role: str, live: LiveSettings) -> None:
     start_logging()
     if role in ("worker", EXTRA_WORKER):
         _prepare_for_jobs()
+    else:
+        _keep_freed_memory(block_mb=8)
     _in_background(_exit_with_parent)
     lifetime = ExitStack()  # Never closed, so that a restore waits for our last thread.
     code = 0
@@ -140,16 +142,23 @@ def run_role(role: str, live: LiveSettings) -> None:
 def _prepare_for_jobs() -> None:
     """Before any thread starts, and before torch is imported."""
     os.nice(WORKER_NICENESS)  # A click must not wait for a job.
-    if sys.platform == "linux":
-        # Page faults on fresh memory can take a third of a job. So all threads share one heap,
-        # which keeps what an ordinary job needs; only a long scan's volumes go back to the system.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 100 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 400 << 20)
+    _keep_freed_memory(block_mb=100)
     # Each size of CT leaves a megabyte of kernels in two caches, and they take 3 ms to make again.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")
+
+
+def _keep_freed_memory(block_mb: int) -> None:
+    """Page faults on fresh memory can take a third of a job, a click or a C-STORE.
+
+    So all threads share one heap, which keeps what ordinary work needs. Only blocks larger than
+    `block_mb` go straight back to the system.
+    """
+    if sys.platform == "linux":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, block_mb << 20)
+        mallopt(_M_TRIM_THRESHOLD, 4 * block_mb << 20)
 
 
 def _in_background(loop: Callable[[], object]) -> None:
