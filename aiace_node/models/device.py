@@ -18,6 +18,7 @@ class Device:
 
 REFERENCE = Device(torch.device("cpu"), torch.float32)
 """What the quicker devices and precisions are compared with."""
+NATIVE_BFLOAT16 = Device(torch.device("cpu"), torch.bfloat16)
 
 
 def choose_device() -> Device:
@@ -25,5 +26,4 @@ def choose_device() -> Device:
     if torch.cuda.is_available():
         return Device(torch.device("cuda"), torch.float16)
     # Without the instructions torch emulates bfloat16, several times slower than float32.
-    native = torch.cpu._is_avx512_bf16_supported()
-    return Device(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+    return NATIVE_BFLOAT16 if torch.cpu._is_avx512_bf16_supported() else REFERENCE

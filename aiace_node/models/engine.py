@@ -14,9 +14,10 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from aiace_node.errors import InputError
-from aiace_node.models.device import Device, choose_device
+from aiace_node.models.device import NATIVE_BFLOAT16, Device, choose_device
 from aiace_node.models.manifest import NnUNetManifest
 from aiace_node.models.nnunet.network import Ensemble
+from aiace_node.models.packed import pack
 from aiace_node.models.store import WEIGHTS, StoredModel
 from aiace_node.models.unet import UNet, build_network, ct_channels
 
@@ -28,22 +29,29 @@ _SLAB_VOXELS = {"cpu": 250_000, "cuda": 16_000_000}
 _HALO_VOXELS = 16
 
 
+def load_network(model: StoredModel) -> UNet | Ensemble:
+    manifest = model.manifest
+    network = (
+        Ensemble(manifest) if isinstance(manifest, NnUNetManifest) else build_network(manifest)
+    )
+    try:
+        network.load_state_dict(safetensors.torch.load(model.read_weights()))
+    except (RuntimeError, SafetensorError) as error:
+        cause = "they are not those of the network that the manifest describes"
+        raise InputError(f"{model.folder / WEIGHTS}: {cause}") from error
+    return network
+
+
 class Engine:
     def __init__(self, model: StoredModel, device: Device | None = None) -> None:
         self.device = device or choose_device()
-        manifest = model.manifest
-        self.network = (
-            Ensemble(manifest) if isinstance(manifest, NnUNetManifest) else build_network(manifest)
-        )
-        try:
-            self.network.load_state_dict(safetensors.torch.load(model.read_weights()))
-        except (RuntimeError, SafetensorError) as error:
-            cause = "they are not those of the network that the manifest describes"
-            raise InputError(f"{model.folder / WEIGHTS}: {cause}") from error
+        self.network = load_network(model)
         self.tile_voxels = _TILE_VOXELS[self.device.where.type]
         self.volumes_on = self.device.where
         """Where whole volumes belong: beside the network, unless there is no room."""
         self.within_memory(lambda: self.network.to(self.device.where, self.device.dtype).eval())
+        if self.device == NATIVE_BFLOAT16 and isinstance(self.network, UNet):
+            pack(self.network)
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do `work`, and each time that the GPU's memory runs out, again in less of it.

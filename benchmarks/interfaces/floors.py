@@ -13,8 +13,10 @@ import pydicom
 import torch
 
 from aiace_node.geometry.structure import bounds_mm
+from aiace_node.models.device import choose_device
 from aiace_node.models.engine import Engine
 from aiace_node.models.store import ModelStore
+from aiace_node.models.unet import build_network
 from benchmarks.harness import ROOT
 
 
@@ -69,10 +71,11 @@ def parsing(path):
 @torch.inference_mode()
 def forward(model_name, size, threads=None):
     """The network alone, warm, in the node's precision."""
-    network = Engine(ModelStore().get(model_name)).network
-    weight = network.stem[0].weight
+    engine = Engine(model := ModelStore().get(model_name))
+    network, channels = engine.network, build_network(model.manifest).stem[0].in_channels
     size = [n + -n % network.stride for n in size]
-    inputs = torch.rand(1, weight.shape[1], *size).to(weight, memory_format=network.layout)
+    inputs = torch.rand(1, channels, *size)
+    inputs = inputs.to(engine.device.where, engine.device.dtype, memory_format=network.layout)
     usual = torch.get_num_threads()
     torch.set_num_threads(threads or usual)
 
@@ -87,6 +90,20 @@ def forward(model_name, size, threads=None):
     taken = seconds(run, 21 if len(size) == 2 else 3)
     torch.set_num_threads(usual)
     return taken
+
+
+def training(model_name, batch):
+    """One step's forward and backward pass, warm, in the node's precision."""
+    network, device = build_network(ModelStore().get(model_name).manifest), choose_device()
+    inputs = torch.rand(batch[0], network.stem[0].in_channels, *batch[1:], device=device.where)
+    network.to(device.where)
+
+    def step():
+        with torch.autocast(device.where.type, torch.bfloat16, device.dtype != torch.float32):
+            network(inputs).float().mean().backward()
+
+    step()
+    return seconds(step, 3)
 
 
 def segmenting(structure_set):
