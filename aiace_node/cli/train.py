@@ -32,6 +32,10 @@ def train(
     editor: Annotated[
         bool, typer.Option("--editor", help="Train a click editor, on all of the folders' cases.")
     ] = False,
+    starts: Annotated[
+        str,
+        typer.Option(metavar="MODEL", help="With --editor: also correct this model's contours."),
+    ] = "",
     steps: Annotated[
         int | None, typer.Option(min=1, help="Batches to train on: 12,000, or 600 with --from.")
     ] = None,
@@ -42,6 +46,8 @@ def train(
     """Train or fine-tune a model. After an interruption, the same command resumes."""
     if editor and (pairs or structure or not data):
         raise InputError("--editor takes folders of cases, and neither --pairs nor --structure")
+    if starts and not editor:
+        raise InputError("--starts is for training a click editor; add --editor")
     start = find_model(base, config) if base else None
     records = [] if editor else gather(data or [], pairs, config)
     total = steps or (600 if start else 12_000)
@@ -61,7 +67,7 @@ def train(
 
     run = Run(out, version or f"{datetime.now(UTC):%Y%m%d.%H%M}", total, report, start, seed)
     if editor:
-        train_editor(run, data or [])
+        train_editor(run, data or [], find_model(starts, config) if starts else None)
     else:
         train_segmenter(run, records, structure or [], held_out)
     typer.echo(f"Wrote version {run.version} to {out}")

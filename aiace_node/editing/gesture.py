@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+import shapely
 
 from aiace_node.editing.marks import Mark, are_close, points, surviving
+from aiace_node.editing.nudge import nudge
+from aiace_node.editing.pieces import with_lost_pieces
 from aiace_node.editing.pins import ON_OUTLINE_PIXELS, contains, is_met, obey, pin
+from aiace_node.editing.plane import Plane
 from aiace_node.editing.splice import answer_field, splice
-from aiace_node.editing.window import Plane, View
+from aiace_node.editing.window import Gesture, View
 from aiace_node.geometry.distance import Field
 from aiace_node.geometry.region import nearest_on_outline, to_region
 from aiace_node.geometry.structure import Polygon
@@ -36,23 +40,27 @@ def standing(plane: Plane, earlier: Sequence[Mark], new: Sequence[Mark]) -> list
     return [mark for index, mark in enumerate(earlier) if mark in alive and holds(index)]
 
 
-def outline_after(
-    plane: Plane, earlier: Sequence[Mark], new: Sequence[Mark], view: View, logits: Field
-) -> list[Polygon]:
+def outline_after(gesture: Gesture, view: View, logits: Field) -> list[Polygon]:
     """The network's answer, made to obey the marks."""
-    # Left free, the network may answer "not here" by moving the contour to some other organ.
-    if new[0].kind != "boundary":
-        logits = np.maximum(logits, 0) if new[0].kind == "inside" else np.minimum(logits, 0)
-    polygons = splice(plane.polygons, view.window, answer_field(view, logits, plane.grid))
+    plane, earlier, new = view.plane, gesture.earlier, gesture.new
+    polygons = splice(plane.polygons, view.window, answer_field(view, logits, new[0].kind))
+    if len(plane.polygons) > 1:  # The piece that is clicked on may go anywhere, or go.
+        pieces = shapely.get_parts(to_region(plane.polygons))
+        clicks = shapely.MultiPoint(points(new))
+        nearest = min(pieces, key=clicks.distance, default=clicks)
+        polygons = with_lost_pieces(view, polygons, nearest)
     if new[0].kind == "boundary":
         pins = points(surviving([*earlier, *new], plane.pixel_mm), "boundary")
-        return pin(polygons, pins, plane.pixel_mm, view.reach)
+        polygons = pin(polygons, pins, plane.pixel_mm, gesture.reach)
+        if gesture.is_on_outline:
+            return nudge(plane.polygons, polygons, pins, plane.pixel_mm, gesture.reach)
+        return polygons
     (mark,) = new
     gone = _vanished(plane.polygons, polygons, mark)
     pins = points(earlier, "boundary")
     pins = pins[nearest_on_outline(gone, pins)[0] > ON_OUTLINE_PIXELS * plane.pixel_mm]
     # The dot keeps clear of every pin, since one that near has been replaced.
-    return obey(pin(polygons, pins, plane.pixel_mm, view.reach), mark, plane.pixel_mm)
+    return obey(pin(polygons, pins, plane.pixel_mm, gesture.reach), mark, plane.pixel_mm)
 
 
 def _vanished(before: Sequence[Polygon], after: Sequence[Polygon], mark: Mark) -> list[Polygon]:

@@ -10,6 +10,7 @@ from aiace_node.geometry.image import Floats
 from aiace_node.geometry.region import (
     Region,
     change_within,
+    is_simple,
     nearest_on_outline,
     to_outline,
     to_region,
@@ -19,6 +20,8 @@ from aiace_node.geometry.structure import Polygon
 ON_OUTLINE_PIXELS = 0.5
 _SLACK_PIXELS = 0.3
 """A hand is less steady than this, so within it the image decides."""
+_ANY_DRAG_MM = 20.0
+"""Only a large structure is dragged further than this."""
 _NECK_PIXELS = 0.05
 _SEED_PIXELS = 3.0
 _DOT_PIXELS = 1.2
@@ -45,6 +48,9 @@ def pin(
         room_mm[to_edge_mm > 0] = to_edge_mm[to_edge_mm > 0]
     for index in np.flatnonzero(~held)[::-1]:
         (gap_mm,), (start,) = nearest_on_outline(result, pins[[index]])
+        if _is_another_piece(result, pins, pins[index], gap_mm):
+            room_mm[index] = 0  # So that it gets an islet.
+            continue
         if gap_mm > slack_mm:
             length_mm = min(max(3 * gap_mm, 5 * pixel_mm), room_mm[index] - gap_mm)
             if length_mm < pixel_mm:
@@ -90,7 +96,7 @@ def drag(
     )
     moved = moved[np.argsort(along_mm, kind="stable")]
     result = [*polygons[:which], moved, *polygons[which + 1 :]]
-    if shapely.MultiLineString(list(shapely.get_parts(to_outline(result)))).is_simple:
+    if is_simple(result):
         return result
     # Where the pull crosses other outline, add or cut the area that it swept.
     old, new = to_region([polygon]), to_region([moved])
@@ -119,6 +125,17 @@ def is_met(polygons: Sequence[Polygon], mark: Mark, pixel_mm: float) -> bool:
 def contains(polygons: Sequence[Polygon], point: Floats) -> bool:
     areas = [shapely.Polygon(polygon) for polygon in polygons if len(polygon) > 2]
     return bool(np.count_nonzero(shapely.contains_xy(areas, *point)) % 2)
+
+
+def _is_another_piece(
+    polygons: Sequence[Polygon], pins: Floats, point: Floats, gap_mm: float
+) -> bool:
+    """A lone pin, further off than the outline is worth dragging."""
+    return bool(
+        gap_mm > _ANY_DRAG_MM
+        and (np.hypot(*(pins - point).T) < _ANY_DRAG_MM / 2).sum() == 1
+        and gap_mm > np.sqrt(to_region(polygons).area) / 2
+    )
 
 
 def _join(region: Region, part: Region, cuts: bool) -> Region:

@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
+from aiace_node.editing.request import Kind
 from aiace_node.editing.window import View
 from aiace_node.geometry.distance import Field
 from aiace_node.geometry.image import Floats, Grid, Mask
@@ -19,10 +20,13 @@ _REMNANT = 0.12
 """What is left of an island or hole is dropped when it is less than this share of it."""
 
 
-def answer_field(view: View, logits: Field, ct_grid: Grid) -> Field:
+def answer_field(view: View, logits: Field, kind: Kind) -> Field:
     """Positive inside the new outline, which meets the old one at the window's edge."""
-    change = ndimage.gaussian_filter(view.prior + logits, _SMOOTHING_PIXELS) - view.prior
-    down, across = map(_on_image, view.window.axes_mm[1:], ct_grid.axes_mm[1:])
+    # Left free, the network may answer "not here" by moving the contour to some other organ.
+    if kind != "boundary":
+        logits = np.maximum(logits, 0) if kind == "inside" else np.minimum(logits, 0)
+    change = ndimage.gaussian_filter(logits, _SMOOTHING_PIXELS)
+    down, across = map(_on_image, view.window.axes_mm[1:], view.plane.grid.axes_mm[1:])
     # Beyond the image an outline may retreat, but not advance.
     change[~(down[:, None] & across) & (change > 0)] = 0
     index = np.arange(len(change), dtype=np.float32)

@@ -13,6 +13,7 @@ from aiace_node.geometry.structure import Polygon
 __all__ = [
     "Region",
     "change_within",
+    "is_simple",
     "nearest_on_outline",
     "to_outline",
     "to_polygons",
@@ -30,6 +31,11 @@ def to_outline(polygons: Sequence[Polygon]) -> Region:
     """The polygons as closed lines."""
     lines = [shapely.LineString(np.concatenate([polygon, polygon[:1]])) for polygon in polygons]
     return shapely.GeometryCollection(lines)
+
+
+def is_simple(polygons: Sequence[Polygon]) -> bool:
+    """No polygon crosses or touches itself or another."""
+    return bool(shapely.MultiLineString(list(shapely.get_parts(to_outline(polygons)))).is_simple)
 
 
 def to_polygons(region: Region) -> list[Polygon]:

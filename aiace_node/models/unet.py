@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from aiace_node.models.manifest import Manifest, SegmentationManifest
 
-EDITOR_HINTS = 9
+EDITOR_HINTS = 13
 """The editor's input channels besides the CT's; see `aiace_node.editing.window`."""
 
 

@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from aiace_node.editing.marks import Mark
-from aiace_node.editing.request import Kind
+from aiace_node.editing.request import Click, Kind
 from aiace_node.geometry.image import Floats, Grid, Mask
 from aiace_node.geometry.raster import rasterise_slice
 from aiace_node.geometry.region import to_outline
@@ -99,6 +99,12 @@ class Clinician:
 
 def jitter(mark: Mark, sigma_mm: float, rng: np.random.Generator) -> Mark:
     return _mark(rng.normal(mark.xy_mm, sigma_mm), mark.kind)
+
+
+def click_at(mark: Mark, z_mm: float, grid: Grid) -> Click:
+    last = (grid.columns - 1, grid.rows - 1)
+    x_mm, y_mm = np.clip(mark.xy_mm, grid.origin_mm, grid.to_mm(last)).tolist()
+    return Click((x_mm, y_mm, z_mm), mark.kind)
 
 
 def _choose(errors: Floats, rng: np.random.Generator | None) -> int:

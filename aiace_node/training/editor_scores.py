@@ -19,6 +19,7 @@ from aiace_node.errors import InputError
 from aiace_node.geometry.distance import signed_distance
 from aiace_node.geometry.image import Image
 from aiace_node.geometry.measure import occupied_box
+from aiace_node.geometry.metrics import dice
 from aiace_node.geometry.region import nearest_on_outline
 from aiace_node.geometry.structure import Contours
 from aiace_node.geometry.trace import trace, trace_slice
@@ -29,6 +30,8 @@ from aiace_node.training.significance import paired_p
 ALL = "all"
 JITTER_MM = 0.7
 """The standard deviation of a hand's miss, along x and along y."""
+START_DICE = 0.75
+_MOST_DRAWS = 30
 _MARGIN_PIXELS = 40
 
 
@@ -120,8 +123,15 @@ def distorted(truth: Image, seed: str) -> Contours:
     depth = np.stack(
         [signed_distance(trace_slice(plane, part.grid), part.grid) for plane in part.voxels]
     )
-    field = distort(torch.from_numpy(depth), np.random.default_rng(zlib.crc32(seed.encode())))
-    return trace(Image(field.numpy() > 0, part.grid))
+    rng, best = np.random.default_rng(zlib.crc32(seed.encode())), (np.inf, part.voxels)
+    # Left to chance, one structure would start all but right and the next beside itself.
+    for _ in range(_MOST_DRAWS):
+        wrong = distort(torch.from_numpy(depth), rng).numpy() > 0
+        off = abs(fmean(map(dice, wrong, part.voxels)) - START_DICE)
+        best = min(best, (off, wrong), key=lambda draw: draw[0])
+        if off < 0.02:
+            break
+    return trace(Image(best[1], part.grid))
 
 
 def _compare(first: Sequence[Trial], second: Sequence[Trial]) -> dict[str, float]:

@@ -3,40 +3,52 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from aiace_node.models.device import choose_device
+from aiace_node.models.manifest import EditorManifest, SegmentationManifest
 from aiace_node.models.unet import UNet
 
 Forward = Callable[[Tensor], Tensor]
 Lesson = Callable[[Forward, np.random.Generator], Tensor]
 """Draws a batch, runs the network on it, and returns the loss."""
 
-_LEARNING_RATE = 2e-3
+
+class Plan(NamedTuple):
+    manifest: SegmentationManifest | EditorManifest
+    lesson: Lesson
+    is_tuning: bool
+    """It starts from a model that must not forget what it learnt from other cases."""
+
+
+_MUON_RATE, _ADAM_RATE = 6e-3, 1e-3
+_TUNING_PACE = 0.25
 _WARM_UP_STEPS = 100
-_COOL_DOWN_SHARE = 0.5
+_COOL_DOWN_SHARE = 0.7
 _CHECKPOINT_SECONDS = 60
 
 
 def train(
     network: UNet,
-    lesson: Lesson,
+    plan: Plan,
     *,
     steps: int,
-    pace: float,
     seed: int,
     checkpoint: Path,
     report: Callable[[int, float], None],
 ) -> None:
-    """Train in place, calling `report(step, loss)` after each step; `pace` scales learning."""
+    """Train in place, calling `report(step, loss)` after each step."""
     device = choose_device()
     network.to(device.where)
     matrices = _inner_matrices(network)
     # Muon needs about half of AdamW's steps here, which is what makes training on a CPU practical.
-    muon = torch.optim.Muon(matrices.values(), weight_decay=0.05, adjust_lr_fn="match_rms_adamw")
+    # Its steps must not grow with a layer's width: these settle every filter near a gain of one.
+    # Otherwise the signal swells from level to level, until the deepest ReLUs shut for good.
+    muon = torch.optim.Muon(matrices.values(), weight_decay=0.02, adjust_lr_fn="original")
     adam = torch.optim.AdamW([p for p in network.parameters() if p not in matrices], weight_decay=0)
     parts: dict[str, UNet | torch.optim.Optimizer] = {"net": network, "muon": muon, "adam": adam}
 
@@ -60,12 +72,12 @@ def train(
             1,
             (steps + 1 - step) / (steps * _COOL_DOWN_SHARE),
         )
-        for group in (*muon.param_groups, *adam.param_groups):
-            group["lr"] = _LEARNING_RATE * pace * share
+        for optimiser, rate in ((muon, _MUON_RATE), (adam, _ADAM_RATE)):
+            optimiser.param_groups[0]["lr"] = rate * share * (_TUNING_PACE if plan.is_tuning else 1)
         rng = np.random.default_rng([seed, step])
         torch.manual_seed(int(rng.integers(2**31)))
         network.zero_grad()
-        loss = lesson(forward, rng)
+        loss = plan.lesson(forward, rng)
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, error_if_nonfinite=True)
         for weight, matrix in matrices.items():

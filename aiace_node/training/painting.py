@@ -33,6 +33,7 @@ def paint(name: str, depth: Tensor, background: Tensor, rng: np.random.Generator
         )
 
     if "bone" in tissue:
+        background = torch.lerp(background, background.clamp(-120, 120), within(edge + 5))
         marrow = within(edge - rng.uniform(1.3, 4) - noise(10) * 0.8)
         cortex_hu = rng.uniform(700, 1600) * (1 + 0.15 * noise(15))
         organ = torch.lerp(cortex_hu, rng.uniform(80, 600) + noise(4) * 110, marrow)

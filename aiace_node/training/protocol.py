@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aiace_node.editing.marks import Mark
 from aiace_node.editing.pins import is_met
 from aiace_node.editing.request import Click, Spread
-from aiace_node.geometry.image import Floats, Grid, Image, Mask
+from aiace_node.geometry.image import Floats, Image, Mask
 from aiace_node.geometry.metrics import border_distances, border_hd95_mm, dice, mask_hd95_mm
 from aiace_node.geometry.raster import rasterise, rasterise_slice
 from aiace_node.geometry.structure import Contours
 from aiace_node.geometry.trace import trace_slice
-from aiace_node.training.clicks import Clinician, jitter
+from aiace_node.training.clicks import Clinician, click_at, jitter
 
 Edit = Callable[[Contours, Sequence[Click], Spread | None], Contours]
 """Any editor, on a CT that it knows: the contours, the slice's clicks, and the slices changed."""
@@ -62,7 +61,7 @@ def try_slice(
         if done == MOST_CLICKS or (done >= SCORED_CLICKS and min(errors_mm) < PASS_HD95_MM):
             break
         if mark := choose(polygons):
-            clicks.append(_click(jitter(mark, jitter_mm, rng), z_mm, grid))
+            clicks.append(click_at(jitter(mark, jitter_mm, rng), z_mm, grid))
             polygons = edit({z_mm: polygons} if polygons else {}, clicks, None)[z_mm]
     passed = [done for done, error_mm in enumerate(errors_mm) if error_mm < PASS_HD95_MM]
     scored = slice(SCORED_CLICKS + 1)
@@ -94,7 +93,7 @@ def try_organ(edit: Edit, truth: Image, start: Contours, spread: bool) -> int:
             if mark is None or is_met(polygons, mark, min(grid.spacing_mm)):
                 mark = clinician.area_click(polygons)
             assert mark is not None
-            here.append(_click(mark, z_mm, grid))
+            here.append(click_at(mark, z_mm, grid))
             changed = edit(contours, here, reach)
         for changed_mm, outline in changed.items():
             contours[changed_mm] = outline
@@ -111,9 +110,3 @@ def _errors_by_slice(drawn: Mask, true: Mask, spacing_mm: Sequence[float]) -> tu
         # A right voxel is far from the other surface when the next slice is wrong; click there.
         np.maximum.at(worst_mm, voxels[:, 0], apart_mm * (drawn[*voxels.T] != true[*voxels.T]))
     return border_hd95_mm(directed), worst_mm
-
-
-def _click(mark: Mark, z_mm: float, grid: Grid) -> Click:
-    last = (grid.columns - 1, grid.rows - 1)
-    x_mm, y_mm = np.clip(mark.xy_mm, grid.origin_mm, grid.to_mm(last)).tolist()
-    return Click((x_mm, y_mm, z_mm), mark.kind)

@@ -9,15 +9,13 @@ import safetensors.torch
 import torch
 
 from aiace_node.errors import InputError
-from aiace_node.models.manifest import EditorManifest, SegmentationManifest
+from aiace_node.models.engine import load_network
 from aiace_node.models.store import MANIFEST, StoredModel, write_model
 from aiace_node.models.unet import UNet, build_network
 from aiace_node.training.editing import plan_editor
-from aiace_node.training.loop import Lesson, train
+from aiace_node.training.loop import Plan, train
 from aiace_node.training.records import Record, for_training
 from aiace_node.training.segmentation import plan_segmentation
-
-_TUNING_PACE = 0.25
 
 
 @dataclass(frozen=True)
@@ -41,33 +39,29 @@ def train_segmenter(
 ) -> StoredModel:
     used = for_training(records, held_out, run.base.trained_on if run.base else ())
     data = f"{len(used)} CT scans; {len(records) - len(used)} more were held out"
-    return _train(run, *plan_segmentation(used, structures, run.base, run.version), data)
+    return _train(run, plan_segmentation(used, structures, run.base, run.version), data)
 
 
-def train_editor(run: Run, folders: Sequence[Path]) -> StoredModel:
-    return _train(run, *plan_editor(folders, run.base, run.version), "simulated clicks")
+def train_editor(run: Run, folders: Sequence[Path], starts: StoredModel | None) -> StoredModel:
+    plan, sources = (
+        plan_editor(folders, run.base, starts, run.version),
+        [*folders, starts and starts.name],
+    )
+    return _train(run, plan, "simulated clicks", repr(sources))
 
 
-def _train(
-    run: Run, manifest: SegmentationManifest | EditorManifest, lesson: Lesson, data: str
-) -> StoredModel:
+def _train(run: Run, plan: Plan, data: str, sources: str = "") -> StoredModel:
+    manifest = plan.manifest
     torch.manual_seed(run.seed)
     network = build_network(manifest)
     if run.base:
         _start_from(network, run.base)
     # Named for what it is of, so that a run on other cases or structures never resumes from it.
     about = manifest.model_dump_json(exclude={"version"}) + (run.base.version if run.base else "")
+    about += sources
     checkpoint = run.out / f"checkpoint-{hashlib.sha256(about.encode()).hexdigest()[:8]}.pt"
     run.out.mkdir(parents=True, exist_ok=True)
-    train(
-        network,
-        lesson,
-        steps=run.steps,
-        pace=_TUNING_PACE if run.base else 1.0,
-        seed=run.seed,
-        checkpoint=checkpoint,
-        report=run.report,
-    )
+    train(network, plan, steps=run.steps, seed=run.seed, checkpoint=checkpoint, report=run.report)
     weights = {name: value.half().contiguous() for name, value in network.state_dict().items()}
     start = f"from {run.base.name} {run.base.version}" if run.base else "afresh"
     card = (
@@ -84,5 +78,5 @@ def _train(
 def _start_from(network: UNet, base: StoredModel) -> None:
     """New structures come last among the outputs, and keep their fresh weights."""
     fresh = network.state_dict()
-    for name, value in safetensors.torch.load(base.read_weights()).items():
+    for name, value in load_network(base).state_dict().items():
         fresh[name][: len(value)] = value

@@ -14,7 +14,7 @@ from aiace_node.models.manifest import SegmentationManifest
 from aiace_node.models.store import StoredModel
 from aiace_node.models.unet import ct_channels
 from aiace_node.training.anatomy import learn_label, learn_relations, measure_organs
-from aiace_node.training.loop import Forward, Lesson
+from aiace_node.training.loop import Forward, Plan
 from aiace_node.training.mirroring import mirror_order
 from aiace_node.training.patches import draw_patch, prepare
 from aiace_node.training.records import Record, common_structures
@@ -29,7 +29,7 @@ _DESIGN: dict[str, Any] = {
 
 def plan_segmentation(
     records: Sequence[Record], structures: Sequence[str], base: StoredModel | None, version: str
-) -> tuple[SegmentationManifest, Lesson]:
+) -> Plan:
     """`structures` are added to those of `base`, the model to start from."""
     old = base.manifest if base else None
     if old is not None and not isinstance(old, SegmentationManifest):
@@ -65,7 +65,10 @@ def plan_segmentation(
         ),
         trained_on=tuple(sorted({*(old.trained_on if old else ()), *(r.mark for r in records)})),
     )
-    mirrored, teacher = mirror_order(manifest), base and Engine(base)
+    mirrored = mirror_order(manifest)
+    # With the very patients and organs that a model learnt from, it has nothing to forget.
+    goes_on = old and {r.mark for r in records} == set(old.trained_on) and all(drawn)
+    teacher = Engine(base) if base and not goes_on else None
 
     def lesson(forward: Forward, rng: np.random.Generator) -> Tensor:
         patches = [draw_patch(volumes, mirrored, spacing_mm, rng) for _ in range(_BATCH)]
@@ -80,7 +83,7 @@ def plan_segmentation(
         counted = contoured[..., None, None, None] & scanned[:, None]
         return partial_label_loss(logits, masks.to(logits), counted.to(logits))
 
-    return manifest, lesson
+    return Plan(manifest, lesson, teacher is not None)
 
 
 def partial_label_loss(logits: Tensor, masks: Tensor, known: Tensor) -> Tensor:

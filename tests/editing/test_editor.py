@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 
 from aiace_node.editing.request import Click, EditError, Spread
+from aiace_node.editing.steps import edit_steps
 from aiace_node.geometry.metrics import dice
 from aiace_node.geometry.raster import rasterise_slice
+from aiace_node.models.engine import load_network
+from aiace_node.models.store import ModelStore
 from tests.geometry.shapes import blob, grid
 
 GRID = grid(320, 320, origin_mm=(-160, -160), slices=41)
@@ -90,3 +94,18 @@ def test_a_bad_request_is_refused_by_field(editor, clicks, options, field):
     with pytest.raises(EditError) as refusal:
         editor.edit(GRID, picture(), {}, [Click(point) for point in clicks], **options)
     assert refusal.value.field == field
+
+
+@torch.no_grad()
+def test_no_level_of_the_bundled_network_has_died_in_training():
+    """Too hot a run shuts the deepest ReLUs, which the loss hardly shows."""
+    model = ModelStore().get("aiace")
+    true = blob((0, 0), 20)
+    steps = edit_steps(
+        model.manifest, GRID, picture(true), {Z: [true + 5]}, [Click((*true[40], Z))], 1, None
+    )
+    network = load_network(model)
+    features = network.stem(next(steps).inputs[None])
+    for level in network.down:
+        features = level(features)
+        assert (features > 0).float().mean() > 0.02 and features.max() < 1000

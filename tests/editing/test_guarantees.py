@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from scipy import ndimage
 
 from aiace_node.editing.pins import pin
-from aiace_node.editing.request import Click
+from aiace_node.editing.request import Click, Spread
 from aiace_node.editing.window import reach_mm
+from aiace_node.geometry.distance import signed_distance
 from aiace_node.geometry.raster import rasterise_slice
+from aiace_node.geometry.region import to_polygons, to_region
 from tests.geometry.shapes import blob, generators, grid
 
 PIXEL_MM = 0.8
@@ -101,8 +103,9 @@ def test_a_click_close_to_an_earlier_one_has_its_effect(edit, step_pixels):
 def test_a_click_on_the_outline_moves_nothing_by_more_than_a_pixel(edit, rng):
     before = blob((0, 10), 20, rng)
     miss = rng.uniform(-0.34, 0.34, 2) * PIXEL_MM
-    (after,) = edit([before], [Click((*(before[7] + before[8]) / 2 + miss, Z))])
-    assert shapely.LinearRing(before).hausdorff_distance(shapely.LinearRing(after)) <= PIXEL_MM
+    after = edit([before], [Click((*(before[7] + before[8]) / 2 + miss, Z))])
+    rings = shapely.MultiLineString([shapely.LinearRing(polygon) for polygon in after])
+    assert shapely.hausdorff_distance(shapely.LinearRing(before), rings, 0.1) <= PIXEL_MM
 
 
 @settings(max_examples=20)
@@ -111,7 +114,7 @@ def test_vertices_beyond_the_reach_come_back_bit_for_bit(edit, rng):
     body, hole, island = blob((0, 10), 95, rng, 500), blob((-20, 0), 8), blob((-300, 300), 6)
     click = click_near([body], rng, 3)
     after = edit([body, hole, island], [click])
-    reach = reach_mm(pixels_from([body], click.point_mm) * PIXEL_MM)
+    reach = reach_mm(pixels_from([body], click.point_mm) * PIXEL_MM, [body, hole, island])
     vertices = np.concatenate([body, hole, island])
     beyond = vertices[np.abs(vertices - click.point_mm[:2]).max(axis=1) > reach]
     assert len(beyond) > 200
@@ -169,3 +172,93 @@ def test_the_same_request_gives_the_same_answer(edit):
 def test_a_polygon_without_a_proper_inside_can_still_be_edited(edit, polygon):
     for point in (12, 3, Z), (polygon[0][0] + 0.3, polygon[0][1], Z):
         assert pixels_from(edit([np.array(polygon, float)], [Click(point)]), point) <= 0.5
+
+
+def answering(editor, logit):
+    """An editor whose network says the same of every pixel."""
+    editor = copy.copy(editor)
+    editor._ask = lambda view: np.full_like(view.before, logit)
+
+    def run(polygons, clicks, spread=None):
+        contours = dict.fromkeys(GRID.z_mm.tolist(), polygons)
+        return editor.edit(GRID, lambda _: NOISE_HU, contours, clicks, len(clicks), spread)
+
+    return run
+
+
+@pytest.mark.parametrize("gap_mm", [0.3, 30])
+@pytest.mark.parametrize("click", [Click((-36, 0, Z)), Click((-10, 0, Z), "outside")])
+def test_a_click_on_one_piece_never_erases_another_on_any_slice(editor, click, gap_mm):
+    pieces = [blob((-10, 0), 10), blob((9 + gap_mm, 0), 9)]
+    changed = answering(editor, -20)(pieces, [click], Spread((0, 6)))
+    assert list(changed) == [0, Z, 6]
+    for after in changed.values():
+        assert is_inside(after, (9 + gap_mm, 0)) and is_inside(after, (15 + gap_mm, 0))
+        assert not is_inside(after, (-10, 0))
+
+
+def test_a_spread_inside_click_takes_nothing_away(editor):
+    changed = answering(editor, -20)(
+        [blob((0, 0), 10)], [Click((16, 0, Z), "inside")], Spread((0, 6))
+    )
+    assert list(changed) == [Z] and is_inside(changed[Z], (0, 0))
+
+
+def test_a_click_on_the_outline_does_not_spread(editor):
+    assert list(answering(editor, 20)([blob((0, 0), 10)], [Click((10, 0, Z))], Spread((0, 6)))) == [
+        Z
+    ]
+
+
+def test_a_new_end_of_a_structure_leaves_the_slices_that_it_has_alone(editor):
+    click, contours = Click((0, 0, Z), "inside"), {0.0: [blob((0, 0), 15)]}
+    assert 0 not in editor.edit(GRID, lambda _: NOISE_HU, contours, [click], spread=Spread((0, 6)))
+
+
+@pytest.mark.parametrize("wall_mm", [1.5, 3, 5])
+def test_a_thin_wall_outlasts_a_click_beside_it(editor, wall_mm):
+    ring = [blob((0, 0), 60, points=300), blob((0, 0), 60 - wall_mm, points=300)]
+    after = answering(editor, 0)(ring, [Click((68, 0, Z), "inside")])[Z]
+    assert (to_region(after) & to_region(ring)).area > 0.9 * to_region(ring).area
+
+
+def test_a_click_on_the_outline_returns_far_oddities_as_they_came(editor):
+    bow_tie = np.array([[100.0, 0], [109, 9], [109, 0], [100, 9]])
+    after = answering(editor, 3)([blob((0, 0), 20), bow_tie], [Click((20, 0, Z))])[Z]
+    assert any(np.array_equal(polygon, bow_tie) for polygon in after)
+
+
+def test_a_far_stroke_gives_no_string_of_specks(editor):
+    stroke = [Click((60, y_mm, Z)) for y_mm in range(-20, 21, 2)]
+    assert len(answering(editor, 0)([blob((0, 0), 15)], stroke)[Z]) == 1
+
+
+def test_a_boundary_click_far_from_the_outline_draws_no_bridge_to_it():
+    piece = blob((0, 0), 10)
+    after = pin([piece], np.array([[60.0, 0]]), PIXEL_MM)
+    assert pixels_from(after, (60, 0)) <= 0.5
+    assert any(np.array_equal(polygon, piece) for polygon in after)
+    assert not is_inside(after, (35, 0))
+
+
+def test_clicks_on_the_outline_wear_away_a_lump_a_little_at_a_time(editor):
+    true = blob((0, 0), 15)
+    editor = copy.copy(editor)
+    editor._ask = lambda view: signed_distance([true], view.window).clip(-4, 4) - view.prior
+    polygons = to_polygons(to_region([true]) | to_region([blob((17, 0), 4)]))
+    click, tips_mm = Click((*true[5], Z)), []
+    for _ in range(9):
+        tips_mm.append(np.concatenate(polygons)[:, 0].max())
+        polygons = editor.edit(GRID, lambda _: NOISE_HU, {Z: polygons}, [click])[Z]
+    assert np.diff(tips_mm).min() > -PIXEL_MM
+    assert tips_mm[0] == pytest.approx(21) and tips_mm[-1] < 17
+
+
+def test_the_clicked_slice_does_not_depend_on_the_other_slices_sent(editor):
+    alone, click = {Z: [blob((0, 0), 20)]}, Click((25, 3, Z))
+    whole = alone | {0.0: [blob((9, 0), 5)], 6.0: [blob((0, 0), 30)]}
+    first, second = (
+        editor.edit(GRID, lambda _: NOISE_HU, contours, [click], spread=spread)[Z]
+        for contours, spread in ((alone, None), (whole, Spread((0, 6))))
+    )
+    assert [p.tobytes() for p in first] == [p.tobytes() for p in second]

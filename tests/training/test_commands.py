@@ -73,7 +73,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 def test_the_editor_trains_and_is_scored_by_all_three_methods(cli, tmp_path):
     cases, out = write_cases(tmp_path / "cases", 1, ["Rod"]), tmp_path / "editor"
     (shapes := write_cases(tmp_path / "shapes", 1)).joinpath("p0", "ct.nii.gz").unlink()
-    succeed(cli, "train", cases, shapes, "--editor", "--from", "aiace", "--out", out, "--steps", 3)
+    options = "--editor", "--from", "aiace", "--starts", "head-neck", "--steps", 3
+    succeed(cli, "train", cases, shapes, *options, "--out", out)
     assert read_model(out).manifest.sha256 != ModelStore().get("aiace").manifest.sha256
     scores = json.loads(succeed(cli, "evaluate", cases, "--model", "aiace", "--json"))
     assert len(scores["methods"]) == 6

@@ -6,7 +6,8 @@ from aiace_node.models.manifest import Label, Relation, SegmentationManifest
 from aiace_node.training.mirroring import mirror_order
 from aiace_node.training.patches import draw_patch, prepare
 from aiace_node.training.records import nifti_records
-from aiace_node.training.segmentation import partial_label_loss
+from aiace_node.training.run import Run, train_segmenter
+from aiace_node.training.segmentation import partial_label_loss, plan_segmentation
 from tests.training.cases import write_cases
 
 
@@ -55,3 +56,11 @@ def test_nothing_is_learnt_where_nobody_contoured():
     known[0, 1] = 0
     partial_label_loss(logits, (logits > 0).float(), known).backward()
     assert torch.equal(logits.grad != 0, known.bool())
+
+
+def test_a_model_trains_on_only_with_all_its_patients_and_organs(tmp_path):
+    both = nifti_records(write_cases(tmp_path / "both", 2))
+    base = train_segmenter(Run(tmp_path / "base", "1", 1, lambda *_: None), both, [], 0)
+    rods = nifti_records(write_cases(tmp_path / "rods", 2, ["Rod"]))
+    tunes = [plan_segmentation(some, [], base, "2").is_tuning for some in (both, both[:1], rods)]
+    assert tunes == [False, True, True]
