@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import ROOT, print_table
-from benchmarks.interfaces import cases, clicks, commands, intake, structures
+from benchmarks.interfaces import cases, clicks, commands, intake, models, structures
 
 PARTS = {
     "intake": intake,
@@ -15,6 +15,7 @@ PARTS = {
     "structures": structures,
     "cases": cases,
     "commands": commands,
+    "models": models,
 }
 
 

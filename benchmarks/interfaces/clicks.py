@@ -44,7 +44,7 @@ def request(uid, contours, out_mm, clicks=1, spread=False):
 
 
 def edit_floor(api):
-    """One forward pass for each slice that the last call changed."""
+    """One forward pass, on the middle size of window, for each slice that the last call changed."""
     size = (ModelStore().get("aiace").manifest.window_pixels,) * 2
     passes = len(api.answer["slices"])
     floor = "empty request + JSON + forward pass" + (f" x {passes}" if passes > 1 else "")

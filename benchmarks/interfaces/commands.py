@@ -84,6 +84,9 @@ def with_a_node(folder, node):
     yield "backup", "", taken, "imports + hash + synced copy", floor_s + floors.writing(images)
     taken = command("restore", *(folder / "backups").glob("[!.]*"), "--check")
     yield "restore --check", "", taken, "imports + hash", floor_s
+    taken = command("restore", *(folder / "backups").glob("[!.]*"), "--yes", *config)
+    yield "restore", "", taken, "imports + hash + synced copy", floor_s + floors.writing(images)
+    node.wait_until(node._is_up)
     queueing = f"{RECORDS}, pydicom, dbos"
     for name, *arguments in (
         ("jobs run", "--rule", "kept"),
