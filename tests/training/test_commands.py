@@ -16,9 +16,10 @@ from tests.training.cases import write_cases
 def small(monkeypatch):
     monkeypatch.setitem(segmentation._DESIGN, "widths", (16, 16))
     monkeypatch.setattr(patches, "PATCH", (12, 16, 16))
-    monkeypatch.setattr(loop, "_LEARNING_RATE", 1e-2)
+    monkeypatch.setattr(loop, "_MUON_RATE", 3e-2)
+    monkeypatch.setattr(loop, "_ADAM_RATE", 1e-2)
     monkeypatch.setattr(editing, "_BATCH", 4)
-    monkeypatch.setattr(editing, "_DESKS", 6)
+    monkeypatch.setattr(editing, "_DESKS", 10)
 
 
 def succeed(cli, *arguments):

@@ -163,10 +163,10 @@ def test_any_body_gives_a_result_or_a_clear_refusal(http, uid, body):
         assert answer.json()["field"] and answer.json()["detail"]
 
 
-def test_a_first_click_reads_only_its_own_slice(api, node, send):
+def test_a_first_click_reads_only_its_own_slice_and_the_two_beside_it(api, node, send):
     uid = send("unmatched")
     for index, (path, _) in enumerate(load_ct(node.store, uid)[0].slices):
-        if index != 2:
+        if abs(index - 2) > 1:
             path.unlink()
     assert api.call("POST", "/edit", request(uid))["slices"]
 
