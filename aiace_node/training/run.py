@@ -43,11 +43,8 @@ def train_segmenter(
 
 
 def train_editor(run: Run, folders: Sequence[Path], starts: StoredModel | None) -> StoredModel:
-    plan, sources = (
-        plan_editor(folders, run.base, starts, run.version),
-        [*folders, starts and starts.name],
-    )
-    return _train(run, plan, "simulated clicks", repr(sources))
+    plan = plan_editor(folders, run.base, starts, run.version)
+    return _train(run, plan, "simulated clicks", repr([*folders, starts and starts.name]))
 
 
 def _train(run: Run, plan: Plan, data: str, sources: str = "") -> StoredModel:
