@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from aiace_node.dicom.header import MAX_POSITION_MM
 from aiace_node.editing.request import Kind
 from aiace_node.geometry.image import SAME_SLICE_MM, Grid
+from aiace_node.geometry.region import is_simple
 from aiace_node.geometry.structure import Contours, Polygon
 from aiace_node.web.refusals import invalid
 
@@ -84,9 +85,9 @@ def require_untangled(plane: Sequence[Polygon], z_mm: float, field: str) -> None
     where = f"the slice at z = {z_mm:g} has over"
     if len(plane) > MAX_SLICE_POLYGONS:
         raise invalid(field, f"{where} {MAX_SLICE_POLYGONS} polygons")
-    rings = [np.concatenate([polygon, polygon[:1]]) for polygon in plane]
-    if shapely.MultiLineString(rings).is_simple:
+    if is_simple(plane):
         return
+    rings = [np.concatenate([polygon, polygon[:1]]) for polygon in plane]
     ends = np.concatenate([np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings])
     edges = np.asarray(shapely.linestrings(ends))
     tree, crossings = shapely.STRtree(edges), 0
